@@ -1,0 +1,1 @@
+"""Train a grid of runs and report which arm did better."""

@@ -1,0 +1,1 @@
+"""The mathematics, on tensors and arrays. Nothing here imports a host library."""

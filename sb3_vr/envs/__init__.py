@@ -1,0 +1,1 @@
+"""Tasks registered under sb3_vr/."""

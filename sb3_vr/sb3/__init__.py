@@ -1,0 +1,1 @@
+"""Adapters for Stable-Baselines3."""

@@ -1,0 +1,96 @@
+"""Start distributions: a weighted sample of visited states, and the mixture that is fitted to it."""
+
+import logging
+from functools import cache
+
+import numpy as np
+
+from sb3_vr.core.mixture import Mixture, column_scales, fit_mixture, weighted_index
+from sb3_vr.core.visitation import Visit, VisitPool
+
+logger = logging.getLogger("sb3_vr")
+
+FIT_ROWS = 2_000
+MAX_FEATURES, SKETCH_SIZE = 64, 32
+LARGEST_FEATURE = 1e100  # its square is still finite
+
+
+@cache
+def _sketch_plan(size: int) -> tuple[np.ndarray, np.ndarray]:
+    # RandomState's stream is frozen, so stored features keep their meaning in every NumPy.
+    rng = np.random.RandomState(0)
+    return rng.permutation(size) % SKETCH_SIZE, rng.choice([-1.0, 1.0], size)
+
+
+def compact_features(values: np.ndarray) -> np.ndarray:
+    """A flat copy of ``values``. Long ones, such as images, shrink to a count sketch, which roughly keeps distances."""
+    flat = np.array(values, dtype=np.float64).ravel()
+    if flat.size <= MAX_FEATURES:
+        return flat
+    buckets, signs = _sketch_plan(flat.size)
+    return np.bincount(buckets, flat * signs, SKETCH_SIZE)
+
+
+def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """How often each row comes up in a systematic sample: ``size`` times its share, rounded up or down."""
+    edges = np.cumsum(weights)
+    points = (rng.random() + np.arange(size)) / size * edges[-1]
+    return np.bincount(np.searchsorted(edges, points), minlength=len(weights))
+
+
+class Starts:
+    """States to start from.
+
+    :param visits: visited states, with finite features
+    :param weights: their relative probabilities
+    :param mixture: the mixture fitted to them, if any
+    """
+
+    def __init__(self, visits: list[Visit], weights: np.ndarray, mixture: Mixture | None) -> None:
+        self.visits, self.weights, self.mixture = visits, weights, mixture
+        self.features = np.array([visit.features for visit in visits])
+        scales = column_scales(self.features)
+        self._centre = self.features.mean(axis=0)
+        self._per_unit = np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0)
+        self._standard = (self.features - self._centre) * self._per_unit
+        self._half_norms = np.square(self._standard).sum(axis=1) / 2
+        self._range = self.features.min(axis=0), self.features.max(axis=0)
+
+    def nearest(self, point: np.ndarray, rng: np.random.Generator) -> Visit:
+        """The visit nearest to ``point`` in standardised features. Visits that look alike share the draw by weight."""
+        # einsum stays on one thread, where a matrix product would wake the BLAS pool.
+        gaps = self._half_norms - np.einsum("nd,d->n", self._standard, (point - self._centre) * self._per_unit)
+        ties = np.flatnonzero(gaps <= gaps.min() + 1e-12)
+        return self.visits[ties[weighted_index(self.weights[ties], rng)]]
+
+    def draw(self, rng: np.random.Generator) -> Visit:
+        """The visit nearest to a draw from the mixture; with no mixture, a visit by its weight."""
+        if self.mixture is None:
+            return self.visits[weighted_index(self.weights, rng)]
+        return self.nearest(self.mixture.sample(rng), rng)
+
+    def draw_evenly(self, rng: np.random.Generator) -> Visit:
+        """The visit nearest to a uniform draw from the box that holds all the visits."""
+        return self.nearest(rng.uniform(*self._range), rng)
+
+
+def fit_starts(pool: VisitPool, n_components: int | None, seed: int) -> Starts | None:
+    """Sample ``pool`` by weight and, given ``n_components``, fit a mixture. None if it holds no finite state."""
+    visits, weights = pool.measure()
+    if not visits:
+        return None
+    features = np.array([visit.features for visit in visits])
+    weights = weights * (np.abs(features) < LARGEST_FEATURE).all(axis=1)
+    usable = np.flatnonzero(weights)
+    if usable.size == 0:
+        return None
+    # scikit-learn takes no weights, so rows are repeated instead.
+    counts = resample(weights[usable], FIT_ROWS, np.random.default_rng(seed))
+    chosen, counts = usable[counts > 0], counts[counts > 0]
+    mixture = None
+    if n_components is not None:
+        try:
+            mixture = fit_mixture(np.repeat(features[chosen], counts, axis=0), n_components, seed % 2**32)
+        except ValueError as error:  # LinAlgError is one
+            logger.warning("The mixture could not be fitted, so restarts use stored states until it can: %s", error)
+    return Starts([visits[row] for row in chosen], counts, mixture)

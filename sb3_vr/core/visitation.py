@@ -1,0 +1,93 @@
+"""The discounted visitation measure d ∝ p₀(I - γP)⁻¹, estimated from episodes that stop at a time limit T.
+
+Splitting the sum over time at T gives d = (1 - q)·A + q·B, where
+
+- A is the states of true-start episodes before T, weighted by γᵗ;
+- B is where episodes that started from d stand at T;
+- q is γᵀ times the share of those episodes that reach T.
+
+Fitting starts to the right-hand side, with restarted episodes standing in for those from d, has d as its fixed point.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Lighter states are kept by lot at this weight, so that the tail of a long episode does not crowd the pool.
+LIGHTEST_WEIGHT = 0.125
+
+
+class Visit(NamedTuple):
+    """One state that an episode can start from."""
+
+    features: np.ndarray  # what distributions are fitted to
+    state: Any  # what is written back into the environment
+    origin: dict | None = None  # the environment's generator before the reset that drew this episode's goal
+
+
+def thinned_weight(weight: float, rng: np.random.Generator) -> float:
+    """A weight with the same mean that is either 0 or at least ``LIGHTEST_WEIGHT``."""
+    if weight >= LIGHTEST_WEIGHT:
+        return weight
+    return LIGHTEST_WEIGHT if rng.random() * LIGHTEST_WEIGHT < weight else 0.0
+
+
+class VisitPool:
+    """The most recent visits, in a fixed amount of memory.
+
+    :param size: how many states of A are kept
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._visits: deque[tuple[float, Visit]] = deque(maxlen=size)
+        self._endings: deque[tuple[float, Visit | None]] = deque(maxlen=max(16, size // 16))
+
+    def __len__(self) -> int:
+        return len(self._visits)
+
+    def add(self, visit: Visit, weight: float = 1.0) -> None:
+        """Add a non-terminal state to A."""
+        self._visits.append((weight, visit))
+
+    def add_ending(self, last: Visit | None, discount: float) -> None:
+        """Count a restarted episode: ``last`` is its state at T, or None if it ended sooner; ``discount`` is γᵀ."""
+        self._endings.append((0.0 if last is None else discount, last))
+
+    def extend(self, other: "VisitPool") -> None:
+        """Take in everything that ``other`` holds."""
+        self._visits.extend(other._visits)
+        self._endings.extend(other._endings)
+
+    @property
+    def tail_share(self) -> float:
+        """q: the share of the measure that lies past the time limit."""
+        return sum(weight for weight, _ in self._endings) / max(len(self._endings), 1)
+
+    def measure(self) -> tuple[list[Visit], np.ndarray]:
+        """The visits, and their probabilities under (1 - q)·A + q·B."""
+        if not self._visits:
+            return [], np.zeros(0)
+        head = np.array([weight for weight, _ in self._visits])
+        tail = [(weight / len(self._endings), last) for weight, last in self._endings if last is not None]
+        visits = [visit for _, visit in self._visits] + [last for _, last in tail]
+        return visits, np.concatenate([(1 - self.tail_share) * head / head.sum(), [weight for weight, _ in tail]])
+
+
+class RefitSchedule:
+    """Fit as soon as there is anything to fit, then at gaps that grow to ``every`` steps."""
+
+    def __init__(self, every: int) -> None:
+        self.every = every
+        self._next = 1
+
+    def is_due(self, steps: int) -> bool:
+        return steps >= self._next
+
+    def fitted(self, steps: int) -> None:
+        self._next = steps + min(self.every, 3 * steps)
+
+    def resumed(self, steps: int) -> None:
+        """Wait for a whole gap: saved starts are better than a fit to the first few episodes."""
+        self._next = steps + self.every

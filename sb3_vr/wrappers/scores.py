@@ -1,0 +1,97 @@
+"""Keep restarted episodes out of every score that Stable-Baselines3 records.
+
+Only the wrappers in a stack that holds VisitedStateReset are changed, one instance at a time; no class is patched.
+"""
+
+import sys
+from typing import Any
+
+import gymnasium as gym
+
+from sb3_vr.wrappers.restart_shim import RestartShim
+
+
+def is_monitor(layer: gym.Env) -> bool:
+    """Whether this is SB3's Monitor. There is none in a program that has not imported it."""
+    module = sys.modules.get("stable_baselines3.common.monitor")
+    return module is not None and isinstance(layer, module.Monitor)
+
+
+class StepOverride:
+    """Stands in for the ``step`` of one wrapper. It is an object, not a closure, so that the stack still pickles."""
+
+    def __init__(self, layer: Any, shim: RestartShim) -> None:
+        self.layer, self.shim = layer, shim
+        self.earlier = vars(layer).get("step")
+
+    @classmethod
+    def install(cls, layer: gym.Env, shim: RestartShim) -> Any:
+        """The override of this class on ``layer``, added if there is none."""
+        present = vars(layer).get("step")
+        while isinstance(present, StepOverride):
+            if isinstance(present, cls):
+                return present
+            present = present.earlier
+        vars(layer)["step"] = override = cls(layer, shim)
+        return override
+
+    def __call__(self, action: Any) -> tuple:
+        return self.earlier(action) if self.earlier else type(self.layer).step(self.layer, action)
+
+
+class _SkipMonitor(StepOverride):
+    """Takes the steps of restarted episodes past a monitor."""
+
+    def __call__(self, action: Any) -> tuple:
+        if not self.shim.restarted:
+            return super().__call__(action)
+        result = self.layer.env.step(action)
+        if is_monitor(self.layer):
+            self.layer.total_steps += 1
+            self.layer.needs_reset = result[2] or result[3]
+        return result
+
+
+class _MarkLastInfo(StepOverride):
+    """Sits on the outermost wrapper, where no other can end the episode unseen or rebuild the info."""
+
+    def __call__(self, action: Any) -> tuple:
+        *outcome, info = super().__call__(action)
+        if self.shim.restarted and (outcome[2] or outcome[3]):
+            info = UnscoredInfo(info)
+            info.pop("episode", None)
+        return *outcome, info
+
+
+def guard_scores(layers: list[gym.Env], shim: RestartShim, in_vec_env: bool) -> None:
+    """Have the monitors among ``layers``, and the SB3 code above them, count true-start episodes only."""
+    for layer in layers:
+        if is_monitor(layer) or isinstance(layer, gym.wrappers.RecordEpisodeStatistics):
+            _SkipMonitor.install(layer, shim)
+    if in_vec_env:
+        _MarkLastInfo.install(layers[0], shim)
+
+
+class UnscoredInfo(dict):
+    """The last info of a restarted episode: it takes no ``episode`` key, and shows SB3 no ``is_success``.
+
+    The model and a VecMonitor may live in another process than the wrapper, and this is all that reaches them.
+    """
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        if key == "is_success" and sys._getframe(1).f_globals.get("__name__", "").startswith("stable_baselines3."):
+            return default
+        return super().get(key, default)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key != "episode":
+            super().__setitem__(key, value)
+            return
+        # VecMonitor sets this key and then writes the same record to its file, so its next row is dropped.
+        module = sys.modules.get("stable_baselines3.common.vec_env")
+        caller = sys._getframe(1).f_locals.get("self")
+        if module is not None and isinstance(caller, module.VecMonitor) and (writer := caller.results_writer):
+            writer.write_row = lambda _: delattr(writer, "write_row")
+
+    def copy(self) -> "UnscoredInfo":
+        return UnscoredInfo(self)

@@ -1,0 +1,4 @@
+from sb3_vr.zoo.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,86 @@
+"""STILE's settings, under the same names and defaults in every host."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import psutil
+
+from sb3_vr.core import checks
+from sb3_vr.core.stitching import METRICS
+
+
+@dataclass(frozen=True)
+class ImitationSettings:
+    """
+    :param nu: the imitation objective's weight, from 0 (PPO) to 1; None follows the reward's density
+    :param stitching: False imitates real trajectories alone; None stitches unless observations hold images
+    :param threshold: δ, the longest jump between standardised states; None tunes it
+    :param metric: the distance test, ``"l2"`` or ``"linf"``
+    :param horizon: the longest path; longer episodes are ranked in stretches of this length
+    :param store_size: recent transitions kept for stitching
+    :param store_best: best real episodes kept for stitching beside them
+    :param n_elites: trajectories in the priority buffer, and paths read at each synthesis
+    :param n_neighbours: the most jumps that may leave one transition
+    :param epsilon_unused: ε₁, the chance of a random successor where the best one is new to the path
+    :param epsilon_used: ε₂, the same where the path has already taken it
+    :param synthesis_interval: environment steps between syntheses
+    :param discriminator_lr: the discriminator's step size
+    :param imitation_reward: ``"survival"`` is the thesis's -log(1 - D), ``"haste"`` is log D, and ``"auto"`` mixes
+        them by whether long episodes score better
+    :param credit: how a reward paid only at an episode's end is shared among its steps: by a fitted ``"model"``,
+        ``"even"``-ly, or ``"none"``; ``"auto"`` is the model, unless ``nu`` is 0
+    """
+
+    nu: float | None = None
+    stitching: bool | None = None
+    threshold: float | None = None
+    metric: str = "l2"
+    horizon: int = 1000
+    store_size: int = 4096
+    store_best: int = 5
+    n_elites: int = 10
+    n_neighbours: int = 4
+    epsilon_unused: float = 0.01
+    epsilon_used: float = 0.1
+    synthesis_interval: int = 8192
+    discriminator_lr: float = 3e-4
+    imitation_reward: str = "auto"
+    credit: str = "auto"
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    def __post_init__(self) -> None:
+        clean: dict[str, Any] = {
+            "nu": None if self.nu is None else checks.number("nu", self.nu, 0, 1),
+            "stitching": None if self.stitching is None else checks.flag("stitching", self.stitching),
+            "threshold": None if self.threshold is None else checks.number("threshold", self.threshold),
+            "metric": checks.choice("metric", self.metric, METRICS),
+            "horizon": checks.integer("horizon", self.horizon, 2),
+            "store_size": checks.integer("store_size", self.store_size, 2),
+            "store_best": checks.integer("store_best", self.store_best, 0, 10_000),
+            "n_elites": checks.integer("n_elites", self.n_elites, 1, 10_000),
+            "n_neighbours": checks.integer("n_neighbours", self.n_neighbours, 1, 1000),
+            "epsilon_unused": checks.number("epsilon_unused", self.epsilon_unused, 0, 1),
+            "epsilon_used": checks.number("epsilon_used", self.epsilon_used, 0, 1),
+            "synthesis_interval": checks.integer("synthesis_interval", self.synthesis_interval),
+            "discriminator_lr": checks.number("discriminator_lr", self.discriminator_lr, above=True),
+            "imitation_reward": checks.choice("imitation_reward", self.imitation_reward, ("auto", "survival", "haste")),
+            "credit": checks.choice("credit", self.credit, ("auto", "model", "even", "none")),
+        }
+        self.__dict__.update(clean)
+
+    def require_memory(self, row_size: int, n_envs: int, stitches: bool) -> None:
+        """Refuse settings whose full buffers and tables would not fit. ``row_size`` counts a state and an action."""
+        pool = self.store_size + self.store_best * self.horizon
+        needed = 4 * row_size * (pool + (3 * self.n_elites + 2 * n_envs) * self.horizon)
+        if stitches:
+            needed += pool * (4 * self.horizon + 24 * row_size + 80 * self.n_neighbours + self.n_elites)
+        available = psutil.virtual_memory().available
+        if needed > available:
+            raise ValueError(
+                f"horizon={self.horizon:,} with store_size={self.store_size:,} and store_best={self.store_best} needs "
+                f"{needed / 2**30:,.1f} GiB of memory, and {available / 2**30:,.1f} GiB are free: lower horizon or "
+                "store_size, or set stitching=False."
+            )

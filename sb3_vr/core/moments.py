@@ -1,0 +1,33 @@
+"""Running mean and spread."""
+
+import numpy as np
+
+
+class Moments:
+    """Of each column, over all rows seen. ``table`` holds the count, the mean and the variance."""
+
+    def __init__(self, columns: int) -> None:
+        self.table = np.zeros((3, columns))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.table[1]
+
+    @property
+    def std(self) -> np.ndarray:
+        """1 for a constant column."""
+        std = np.sqrt(self.table[2])
+        return np.where(std > 1e-6 * (np.abs(self.mean) + 1e-6), std, 1.0)
+
+    def update(self, rows: np.ndarray) -> None:
+        count, mean, variance = self.table
+        share = len(rows) / (count + len(rows))
+        shift = rows.mean(axis=0, dtype=np.float64) - mean
+        variance += share * (rows.var(axis=0, dtype=np.float64) - variance + (1 - share) * shift**2)
+        mean += share * shift
+        count += len(rows)
+
+    def standardise(self, rows: np.ndarray) -> np.ndarray:
+        """As float32, clipped to ten deviations."""
+        scaled = (rows - self.mean.astype(np.float32)) * (1 / self.std).astype(np.float32)
+        return np.clip(scaled, -10, 10, out=scaled).astype(np.float32, copy=False)

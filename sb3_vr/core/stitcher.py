@@ -1,0 +1,92 @@
+"""Stitching from stored trajectories, with a distance threshold that tunes itself."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sb3_vr.core import stitching
+from sb3_vr.core.imitation_settings import ImitationSettings
+from sb3_vr.core.trajectories import Trajectory
+
+# Paths far better than any real episode owe their return to their jumps, and imitating them does harm.
+TARGET_GAIN, MAX_GAIN = 0.2, 0.4
+# The steered threshold, in median one-step distances: its first value and its bounds.
+_FIRST_RATIO, _MIN_RATIO, _MAX_RATIO = 0.7, 0.02, 3.0
+_OWN_WINDOW = 3
+
+
+def gain(path: Trajectory, best: Trajectory, typical_return: float, prefer_short: bool) -> float:
+    """How far ``path`` is ahead of the best real episode, as a share; by length, where only that tells them apart."""
+    if prefer_short and path.total == best.total:
+        return 1 - len(path) / len(best)
+    return (path.total - best.total) / max(abs(best.total), best.total - typical_return, 1e-8)
+
+
+class Stitcher:
+    def __init__(self, settings: ImitationSettings, rng: np.random.Generator) -> None:
+        self.settings = settings
+        self.ratio = _FIRST_RATIO
+        self.metrics: dict[str, float] = {}
+        self._rng = rng
+
+    def stitch(
+        self,
+        pool: Sequence[Trajectory],
+        standardise: Callable[[np.ndarray], np.ndarray],
+        horizon: int,
+        best: Trajectory,
+        typical_return: float,
+        prefer_short: bool,
+    ) -> list[Trajectory]:
+        """The paths worth offering to the priority buffer. ``best`` is the best real episode."""
+        settings = self.settings
+        raw_states = np.concatenate([t.states[:-1] for t in pool])
+        raw_next = np.concatenate([t.states[1:] for t in pool])
+        actions = np.concatenate([t.actions for t in pool])
+        rewards = np.concatenate([t.rewards for t in pool])
+        states, next_states = standardise(raw_states), standardise(raw_next)
+        lengths = np.array([len(t) for t in pool])
+        lasts = np.cumsum(lengths) - 1
+        following = np.arange(1, len(rewards) + 1)
+        following[lasts] = len(rewards)
+        terminal = np.zeros(len(rewards), bool)
+        terminal[lasts] = [t.terminated for t in pool]
+        # An episode without end has one true start, so the best stretch of it may start a path as well.
+        starts = (lasts + 1 - lengths)[[(t.first and not t.restarted) or t is best for t in pool]]
+
+        steered = settings.threshold is None
+        threshold = self._threshold(states, next_states) if settings.threshold is None else settings.threshold
+        successors = stitching.find_successors(
+            states, next_states, following, threshold, settings.metric, settings.n_neighbours, _OWN_WINDOW * steered
+        )
+        # A small toll on each step, or a path with the same return could dawdle in loops.
+        toll = 1e-4 * np.abs(rewards).max() * prefer_short
+        table = stitching.best_returns(rewards - toll, terminal, successors, horizon)
+        epsilons = (settings.epsilon_unused, settings.epsilon_used)
+        routes = stitching.synthesize(table, terminal, successors, starts, settings.n_elites, epsilons, self._rng)
+
+        jumps = [int((following[route[:-1]] != route[1:]).sum()) for route in routes]
+        paths = [
+            Trajectory(
+                np.concatenate([raw_states[route], raw_next[route[-1:]]]),
+                actions[route],
+                rewards[route],
+                terminated=bool(terminal[route[-1]]),
+                stitched=True,
+            )
+            for route in routes
+        ]
+        gains = [gain(path, best, typical_return, prefer_short) for path in paths]
+        self.metrics = {"threshold": threshold, "jump_share": sum(jumps) / max(sum(map(len, paths)), 1)}
+        if paths:
+            self.metrics["stitched_return"] = max(path.total for path in paths)
+        if steered:
+            factor = np.exp(np.clip(1.5 * (TARGET_GAIN - max(gains, default=0.0)), -0.4, 0.2))
+            self.ratio = float(np.clip(self.ratio * factor, _MIN_RATIO, _MAX_RATIO))
+        # A path without a jump is a real episode, which the buffer has seen.
+        return [p for p, n, g in zip(paths, jumps, gains, strict=True) if n and not (steered and g > MAX_GAIN)]
+
+    def _threshold(self, states: np.ndarray, next_states: np.ndarray) -> float:
+        if len(stitching.distinct_rows(states)) < len(states) / 2:
+            return 0.0  # States recur exactly, as on a grid, where a near one may lie behind a wall.
+        return self.ratio * float(np.median(stitching.distance(next_states - states, self.settings.metric)))

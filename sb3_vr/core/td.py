@@ -1,0 +1,28 @@
+"""Temporal-difference targets and loss. ``n`` is the number of rows and ``A`` the number of actions."""
+
+import torch
+from torch import Tensor
+
+
+def td_targets(
+    rewards: Tensor, terminated: Tensor, discounts: Tensor | float, next_target_q: Tensor, next_online_q: Tensor | None
+) -> Tensor:
+    """``r + γ Q_target(s', a*)``, (n, 1). The online values (n, A) choose ``a*`` for Double Q; else the target's do."""
+    chooser = next_target_q if next_online_q is None else next_online_q
+    return rewards + (1 - terminated) * discounts * next_target_q.gather(1, chooser.argmax(dim=1, keepdim=True))
+
+
+def action_mask(actions: Tensor, n_actions: int) -> Tensor:
+    """(n, 1) actions as (n, A) rows of zeros with a single one."""
+    return torch.zeros(len(actions), n_actions, device=actions.device).scatter_(1, actions.long(), 1.0)
+
+
+def huber_derivative(errors: Tensor, weights: Tensor) -> Tensor:
+    """The derivative of :func:`huber_loss` by ``errors``."""
+    return errors.clamp(-1.0, 1.0).mul_(weights)
+
+
+def huber_loss(errors: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of Huber losses. With ``errors = Q - target`` and ``weights = mask / n``, it is DQN's loss."""
+    clipped = errors.clamp(-1.0, 1.0)
+    return torch.add(errors, clipped, alpha=-0.5).mul_(clipped).mul_(weights).sum()

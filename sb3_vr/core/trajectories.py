@@ -1,0 +1,113 @@
+"""Trajectories, the store of recent ones, and the priority buffer of the best."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """``n`` steps in a row of one episode, or a stitched path."""
+
+    states: np.ndarray  # (n + 1, state size), not normalised
+    actions: np.ndarray  # (n, action size)
+    rewards: np.ndarray  # (n,)
+    first: bool = True  # it begins its episode
+    terminated: bool = False
+    truncated: bool = False
+    restarted: bool = False  # its episode did not begin at a true start
+    stitched: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+    @property
+    def total(self) -> float:
+        return float(self.rewards.sum(dtype=np.float64))
+
+    def part(self, start: int, stop: int) -> "Trajectory":
+        """A copy of those steps, so that a kept part does not keep the whole alive."""
+        last = stop >= len(self)
+        return replace(
+            self,
+            states=self.states[start : stop + 1].copy(),
+            actions=self.actions[start:stop].copy(),
+            rewards=self.rewards[start:stop].copy(),
+            first=self.first and start == 0,
+            terminated=self.terminated and last,
+            truncated=self.truncated and last,
+        )
+
+    def then(self, later: "Trajectory") -> "Trajectory":
+        return replace(
+            later,
+            states=np.concatenate([self.states[:-1], later.states]),
+            actions=np.concatenate([self.actions, later.actions]),
+            rewards=np.concatenate([self.rewards, later.rewards]),
+            first=self.first,
+        )
+
+
+_FLAGS = ("first", "terminated", "truncated", "restarted", "stitched")
+
+
+def pack(trajectories: Sequence[Trajectory]) -> dict[str, np.ndarray]:
+    """A few plain arrays, for saving."""
+    if not trajectories:
+        return {}
+    arrays = {
+        name: np.concatenate([getattr(t, name) for t in trajectories]) for name in ("states", "actions", "rewards")
+    }
+    flags = [[getattr(t, name) for name in _FLAGS] for t in trajectories]
+    return arrays | {"lengths": np.array([len(t) for t in trajectories]), "flags": np.array(flags, bool)}
+
+
+def unpack(arrays: dict[str, np.ndarray]) -> list[Trajectory]:
+    if not arrays:
+        return []
+    ends = np.cumsum(arrays["lengths"])[:-1]
+    states = np.split(arrays["states"], ends + np.arange(1, len(ends) + 1))
+    parts = zip(states, np.split(arrays["actions"], ends), np.split(arrays["rewards"], ends), strict=True)
+    return [
+        Trajectory(*(array.copy() for array in part), *flags)
+        for part, flags in zip(parts, arrays["flags"].tolist(), strict=True)
+    ]
+
+
+class TransitionStore:
+    """The last ``capacity`` transitions, as the trajectories that they came in."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.trajectories: deque[Trajectory] = deque()
+        self.size = 0
+
+    def add(self, trajectory: Trajectory) -> None:
+        self.trajectories.append(trajectory)
+        self.size += len(trajectory)
+        while self.size > self.capacity:
+            oldest = self.trajectories.popleft()
+            dropped = min(self.size - self.capacity, len(oldest))
+            if dropped < len(oldest):
+                self.trajectories.appendleft(oldest.part(dropped, len(oldest)))
+            self.size -= dropped
+
+
+class PriorityBuffer:
+    """The ``capacity`` trajectories with the highest returns, best first."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.trajectories: list[Trajectory] = []
+
+    def offer(self, candidates: Iterable[Trajectory], prefer_short: bool = False) -> None:
+        """Among equal returns the shorter wins, if ``prefer_short``; then the real one; then the newer."""
+        pool = [*candidates, *self.trajectories]
+        pool.sort(key=lambda t: (-t.total, len(t) * prefer_short, t.stitched))
+        self.trajectories = pool[: self.capacity]

@@ -1,0 +1,129 @@
+"""STILE's policy update in NumPy, for SB3's own perceptron policy on the CPU. Tests hold it equal to the autograd one."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import MlpExtractor
+from torch import Tensor, nn
+
+from sb3_vr.core import ppo
+from sb3_vr.core.dense import DenseNet, is_dense
+from sb3_vr.core.policy_heads import CategoricalHead, GaussianHead
+from sb3_vr.core.stepper import FusedStepper
+from sb3_vr.sb3.networks import as_rows, reads_plain_vectors
+from sb3_vr.sb3.ppo_update import PolicyUpdate
+
+if TYPE_CHECKING:
+    from sb3_vr.sb3.stile import STILE
+
+
+def _layers(policy: ActorCriticPolicy) -> tuple[list[nn.Module], list[nn.Module]]:
+    extractor = policy.mlp_extractor
+    return [*extractor.policy_net, policy.action_net], [*extractor.value_net, policy.value_net]
+
+
+def _means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The mean of each minibatch, where those begin at ``starts``."""
+    return (np.add.reduceat(values, starts) / np.diff(starts, append=len(values))).astype(np.float32)
+
+
+def _standardised(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Within each minibatch; as in PPO, one of a single row is left alone."""
+    sizes = np.diff(starts, append=len(values))
+    centred = values - np.repeat(_means(values, starts), sizes)
+    std = np.sqrt(np.add.reduceat(centred * centred, starts) / np.maximum(sizes - 1, 1))
+    return np.where(np.repeat(sizes > 1, sizes), centred / np.repeat(std + 1e-8, sizes), values).astype(np.float32)
+
+
+class DensePolicyUpdate(PolicyUpdate):
+    @staticmethod
+    def fits(model: "STILE") -> bool:
+        policy = model.policy
+        return (
+            type(policy) is ActorCriticPolicy
+            and type(policy.mlp_extractor) is MlpExtractor
+            and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
+            and model.rollout_buffer_class is RolloutBuffer
+            and reads_plain_vectors(policy, policy.features_extractor)
+            and all(map(is_dense, _layers(policy)))
+            and type(policy.optimizer) is torch.optim.Adam
+            and FusedStepper.fits(list(policy.parameters()), policy.optimizer)
+        )
+
+    def __init__(self, model: "STILE") -> None:
+        super().__init__(model)
+        policy = self._policy = model.policy
+        self._stepper = FusedStepper(list(policy.parameters()), policy.optimizer)
+        gradients = dict(zip(self._stepper.params, self._stepper.views, strict=True))
+        self._actor, self._critic = (DenseNet(layers, gradients) for layers in _layers(policy))
+        self._head: GaussianHead | CategoricalHead = CategoricalHead()
+        if isinstance(policy.action_dist, DiagGaussianDistribution):
+            self._head = GaussianHead(policy.log_std.detach().numpy(), gradients[policy.log_std].numpy())
+        self._action_shape = (-1, *(model.action_space.shape or ()))
+
+    def is_current(self) -> bool:
+        return self._policy is self.model.policy and self._stepper.serves(self._policy.optimizer)
+
+    def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
+        rows = as_rows(observations)
+        actions, log_probs = self._head.sample(self._actor.forward(rows))
+        values = torch.from_numpy(self._critic.forward(rows))
+        return torch.from_numpy(observations), actions.reshape(self._action_shape), values, torch.from_numpy(log_probs)
+
+    def epoch(self, clip_range: float, clip_range_vf: float | None) -> tuple[dict[str, np.ndarray], bool]:
+        model, size = self.model, self.model.batch_size
+        buffer: Any = model.rollout_buffer
+        count = buffer.buffer_size * buffer.n_envs
+        # The buffer's own shuffle, on rows still laid out by step and env.
+        order = np.random.permutation(count)
+        rows = order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
+        rows = order if buffer.generator_ready else rows
+        observations, actions = (as_rows(a.reshape(count, -1)[rows]) for a in (buffer.observations, buffer.actions))
+        true, old_log_probs, old_values, returns = (
+            a.ravel()[rows] for a in (buffer.advantages, buffer.log_probs, buffer.values, buffer.returns)
+        )
+        imitation = buffer.imitation_advantages[order]
+        starts = np.arange(0, count, size)
+        if model.normalize_advantage:
+            true, imitation = _standardised(true, starts), _standardised(imitation, starts)
+        gains, losses = ppo.gains_and_losses(true, imitation, model.current_nu)
+        log_ratios, value_errors, entropies = np.empty_like(true), np.empty_like(true), []
+        low, high, stopped = 1 - clip_range, 1 + clip_range, False
+        self._stepper.begin()
+        try:
+            for start in range(0, count, size):
+                batch = slice(start, start + size)
+                inputs = observations[batch]
+                log_probs, entropy = self._head.evaluate(self._actor.forward(inputs), actions[batch])
+                entropies.append(entropy)
+                ratio = np.exp(np.subtract(log_probs, old_log_probs[batch], out=log_ratios[batch]))
+                values = self._critic.forward(inputs)[:, 0]
+                by_value: Any = 2 * model.vf_coef / len(inputs)
+                if clip_range_vf is not None:
+                    change = values - old_values[batch]
+                    values = old_values[batch] + change.clip(-clip_range_vf, clip_range_vf)
+                    by_value = np.float32(by_value) * (np.abs(change) <= clip_range_vf)
+                errors = np.subtract(values, returns[batch], out=value_errors[batch])
+                if model.target_kl is not None and np.mean(ratio - 1 - log_ratios[batch]) > 1.5 * model.target_kl:
+                    stopped = True
+                    break
+                unclipped = gains[batch] * (ratio <= high) + losses[batch] * (ratio >= low)
+                self._actor.backward(self._head.backward(unclipped * ratio / -len(inputs), -model.ent_coef))
+                self._critic.backward((errors * by_value)[:, None])
+                self._stepper.step(model.max_grad_norm)
+        finally:
+            self._stepper.finish()
+        seen, starts = slice(len(entropies) * size), starts[: len(entropies)]
+        ratio = np.exp(log_ratios[seen])
+        objective = gains[seen] * np.minimum(ratio, high) + losses[seen] * np.maximum(ratio, low)
+        return {
+            "policy_gradient_loss": -_means(objective, starts),
+            "value_loss": _means(value_errors[seen] ** 2, starts),
+            "entropy_loss": -np.array(entropies),
+            "approx_kl": _means(ratio - 1 - log_ratios[seen], starts),
+            "clip_fraction": _means((np.abs(ratio - 1) > clip_range).astype(np.float32), starts),
+        }, stopped

@@ -1,0 +1,59 @@
+"""Observations and actions as the flat vectors that stitching, the discriminator and the second critic read."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+# Images shrink to at most this many cells a side.
+_GRID = 10
+
+
+def is_image(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 3 and int(np.prod(space.shape)) > 256
+
+
+def has_image(space: spaces.Space) -> bool:
+    return any(map(is_image, space.values())) if isinstance(space, spaces.Dict) else is_image(space)
+
+
+def _one_hot(values: np.ndarray, sizes: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(values), int(sizes.sum())), np.float32)
+    columns = (values.reshape(len(values), -1).astype(np.intp) - starts) % sizes + np.cumsum(sizes) - sizes
+    np.put_along_axis(out, columns, 1.0, axis=1)
+    return out
+
+
+def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
+    """A batch of observations as (n, size) float32. Categories are one-hot; images are averaged over a coarse grid."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([encode_states(part, observations[key]) for key, part in space.items()])
+    observations = np.asarray(observations)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return _one_hot(observations, np.ravel(sizes), np.ravel(space.start))
+    if is_image(space):
+        images = torch.from_numpy(observations.astype(np.float32))
+        if images.shape[3] < images.shape[1]:
+            images = images.permute(0, 3, 1, 2)
+        grid = (min(images.shape[2], _GRID), min(images.shape[3], _GRID))
+        observations = torch.nn.functional.adaptive_avg_pool2d(images, grid).numpy()
+    return observations.reshape(len(observations), -1).astype(np.float32)
+
+
+def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
+    """A batch of actions, as the env received them, as (n, size) float32 within [-1, 1]."""
+    encoded = encode_states(space, actions)
+    if isinstance(space, spaces.Box):
+        low, high = space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
+        return (2 * encoded - (high + low)) / np.maximum(high - low, 1e-8)
+    return encoded
+
+
+def encoded_size(space: spaces.Space) -> int:
+    """Without ``space.sample()``, which would move a seeded space's generator."""
+    if isinstance(space, spaces.Dict):
+        return sum(map(encoded_size, space.values()))
+    assert space.shape is not None
+    return encode_states(space, np.zeros((1, *space.shape), space.dtype)).shape[1]

@@ -1,0 +1,31 @@
+"""The network of the MinAtar paper."""
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+
+class MinAtarCNN(BaseFeaturesExtractor):
+    """One 3x3 convolution and one hidden layer, for grids (height, width, channels) too small for ``NatureCNN``.
+
+    :param features_dim: units in the hidden layer
+    :param filters: filters in the convolution
+    """
+
+    def __init__(self, observation_space: spaces.Box, features_dim: int = 128, filters: int = 16) -> None:
+        super().__init__(observation_space, features_dim)
+        shape = observation_space.shape
+        if shape is None or len(shape) != 3 or min(shape[:2]) < 3:
+            raise ValueError(
+                f"MinAtarCNN needs a (height, width, channels) grid of at least 3x3, not {observation_space}: "
+                "leave out features_extractor_class."
+            )
+        height, width, channels = shape
+        self.conv = nn.Conv2d(channels, filters, kernel_size=3)
+        self.linear = nn.Linear((height - 2) * (width - 2) * filters, features_dim)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        # Channels stay last in memory throughout, so neither permutation copies.
+        maps = self.conv(observations.permute(0, 3, 1, 2)).relu()
+        return self.linear(maps.permute(0, 2, 3, 1).flatten(1)).relu()

@@ -1,0 +1,214 @@
+"""The SVRG noise of the minibatch that a stock ``train()`` is working on, from a replay buffer or a rollout."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from torch import Tensor
+from torch.optim import Optimizer
+
+from sb3_vr.core.optimizer import SVRGOptimizer
+from sb3_vr.sb3.shadow import BufferStandIn, Shadow, random_streams_kept, set_torch_random_state, torch_random_state
+
+_VALUES_PER_PASS = 2**21
+_MAX_ROWS_PER_PASS = 512
+# An epoch's gradients at the snapshot are kept up to this many values, and computed again beyond it.
+_KEPT_GRADIENT_VALUES = 2**24
+
+
+class CannotServeError(RuntimeError):
+    def __init__(self, model: BaseAlgorithm, reason: str) -> None:
+        super().__init__(
+            f"SVRGAdam cannot serve {type(model).__name__}: {reason}. Use torch.optim.Adam, or call the optimizer's "
+            "snapshot(closure) and step(closure) from your own train()."
+        )
+
+
+class NoiseSource:
+    """Watches one buffer. ``noise(optimizer)`` is a flat vector over all of that optimizer's parameters."""
+
+    buffer_name: str
+
+    def __init__(self, model: BaseAlgorithm, optimizers: Sequence[SVRGOptimizer]) -> None:
+        self.model = model
+        self.optimizers = list(optimizers)
+        self._shadow: Shadow | None = None
+        self._buffer: Any = None
+        self._stepped: set[Optimizer] = set()
+        self._means: dict[Optimizer, Tensor] = {}
+
+    def tap(self, buffer: Any) -> BufferStandIn:
+        """What ``train()`` sees in place of ``buffer``."""
+        raise NotImplementedError
+
+    def noise(self, optimizer: SVRGOptimizer) -> Tensor | None:
+        raise NotImplementedError
+
+    def _snapshot(self) -> Shadow:
+        self._shadow = self._shadow or Shadow(self.model, self.optimizers)
+        self._shadow.take_snapshot()
+        return self._shadow
+
+    def _claim_step(self, optimizer: SVRGOptimizer, has_batch: bool, method: str) -> None:
+        if not has_batch:
+            raise CannotServeError(self.model, f"its train() steps on rows that are not from {method}")
+        if optimizer in self._stepped:
+            raise CannotServeError(self.model, f"its train() steps more than once on each result of {method}")
+        self._stepped.add(optimizer)
+
+    def _checked(self, gradients: list[Tensor], count: int) -> list[Tensor]:
+        if len(gradients) < count:
+            raise CannotServeError(self.model, "a second run of its train() on the same rows skipped an optimizer")
+        return gradients
+
+
+class ReplayNoise(NoiseSource):
+    """Every ``snapshot_every`` minibatches, the mean gradient comes from a large draw of its own."""
+
+    buffer_name = "replay_buffer"
+
+    def __init__(self, model: BaseAlgorithm, optimizers: Sequence[SVRGOptimizer]) -> None:
+        super().__init__(model, optimizers)
+        self._seeds = np.random.default_rng(model.seed)
+        self._age = 0
+        self._batch: Any = None
+        self._at_snapshot: dict[Optimizer, list[Tensor]] = {}
+
+    def tap(self, buffer: Any) -> BufferStandIn:
+        if buffer is not self._buffer:
+            self._buffer, self._means = buffer, {}
+        self._batch = None
+        return BufferStandIn(buffer, sample=self._sample)
+
+    def _sample(self, batch_size: int, *args: Any, **kwargs: Any) -> Any:
+        if self._batch is not None and not self._stepped:
+            raise CannotServeError(self.model, "its train() calls replay_buffer.sample() twice for one update")
+        self._batch = self._buffer.sample(batch_size, *args, **kwargs)
+        self._batch_size, self._arguments = batch_size, (args, kwargs)
+        self._random_state = torch_random_state(self.model.device)
+        self._stepped, self._at_snapshot = set(), {}
+        self._age += 1
+        return self._batch
+
+    def noise(self, optimizer: SVRGOptimizer) -> Tensor:
+        self._claim_step(optimizer, self._batch is not None, "replay_buffer.sample()")
+        if not self._at_snapshot:
+            with random_streams_kept(self.model.device):
+                if not self._means or self._age >= optimizer.settings.snapshot_every:
+                    self._take_snapshot(optimizer)
+                # The actions and target noise that the live update drew.
+                set_torch_random_state(self._random_state, self.model.device)
+                self._at_snapshot = self._gradients(self._batch, self._batch_size)
+        return self._checked(self._at_snapshot[optimizer], 1)[0] - self._means[optimizer]
+
+    def _gradients(self, batch: Any, size: int, **attributes: Any) -> dict[Optimizer, list[Tensor]]:
+        assert self._shadow is not None
+        return self._shadow.gradients(
+            self.optimizers,
+            1,
+            {"gradient_steps": 1, "batch_size": size},
+            replay_buffer=BufferStandIn(self._buffer, sample=lambda *_, **__: batch),
+            # TD3 and CrossQ have counted this update already, and update the actor by that count.
+            _n_updates=self.model._n_updates - 1,
+            **attributes,
+        )
+
+    def _take_snapshot(self, optimizer: SVRGOptimizer) -> None:
+        self._snapshot()
+        size = self._batch_size
+        rows = optimizer.settings.snapshot_rows(size, oversampling=1)
+        fitting = min(_VALUES_PER_PASS // get_flattened_obs_dim(self.model.observation_space), _MAX_ROWS_PER_PASS)
+        # Under batch norm a row's gradient depends on its batch's size; quantile losses grow with quantiles squared.
+        has_batch_norm = any("running_" in name for name, _ in self.model.policy.named_buffers())
+        many_quantiles = getattr(self.model, "n_quantiles", 0) > 32
+        per_pass = size if has_batch_norm or many_quantiles else min(max(fitting, size), rows)
+        passes = -(-rows // per_pass)
+        seed = int(self._seeds.integers(2**32))
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self.model.device.type == "cuda":
+            torch.cuda.default_generators[self.model.device.index or torch.cuda.current_device()].manual_seed(seed)
+        means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)
+        for _ in range(passes):
+            batch = self._buffer.sample(per_pass, *self._arguments[0], **self._arguments[1])
+            for each, gradients in self._gradients(batch, per_pass, policy_delay=1).items():
+                means[each] = means[each] + self._checked(gradients, 1)[0] / passes
+        for each in self.optimizers:
+            each.variance.new_snapshot(size / (passes * per_pass))
+        self._means, self._age = means, 0
+
+
+class RolloutNoise(NoiseSource):
+    """Each epoch has a snapshot. Its mean gradient is that of the epoch's own minibatches.
+
+    So the noise sums to exactly zero over the epoch, though PPO normalises advantages within each minibatch.
+    """
+
+    buffer_name = "rollout_buffer"
+
+    def __init__(self, model: BaseAlgorithm, optimizers: Sequence[SVRGOptimizer]) -> None:
+        super().__init__(model, optimizers)
+        self._epoch: list[Any] = []
+        self._index = 0
+        self._kept: dict[Optimizer, list[Tensor]] = {}
+        self._told = False
+
+    def tap(self, buffer: Any) -> BufferStandIn:
+        self._buffer, self._epoch = buffer, []
+        return BufferStandIn(buffer, get=self._get)
+
+    def _get(self, batch_size: int | None = None) -> Iterator[Any]:
+        self._epoch, self._means = list(self._buffer.get(batch_size)), {}
+        for index, batch in enumerate(self._epoch):
+            self._index, self._stepped = index, set()
+            yield batch
+        self._epoch, self._kept = [], {}
+
+    def noise(self, optimizer: SVRGOptimizer) -> Tensor | None:
+        self._claim_step(optimizer, bool(self._epoch), "rollout_buffer.get()")
+        if len(self._epoch) == 1:
+            if not self._told:
+                self._told = True
+                warnings.warn(
+                    f"{type(self.model).__name__} steps on its whole rollout at once. That gradient has no minibatch "
+                    "noise to remove, so SVRGAdam's result is exactly Adam's.",
+                    stacklevel=2,
+                )
+            return None
+        if not self._means:
+            self._take_snapshot()
+        kept = self._kept[optimizer]
+        if self._index < len(kept):
+            return kept[self._index] - self._means[optimizer]
+        return self._gradients([self._epoch[self._index]])[optimizer][0] - self._means[optimizer]
+
+    def _gradients(self, batches: list[Any]) -> dict[Optimizer, list[Tensor]]:
+        assert self._shadow is not None
+
+        def get(batch_size: int | None = None) -> Iterator[Any]:
+            # TRPO asks for the whole rollout, for its actor, before the critic's minibatches.
+            return self._buffer.get(None) if batch_size is None else iter(batches)
+
+        with random_streams_kept(self.model.device):
+            found = self._shadow.gradients(
+                self.optimizers, len(batches), {}, rollout_buffer=BufferStandIn(self._buffer, get=get)
+            )
+        return {optimizer: self._checked(gradients, len(batches)) for optimizer, gradients in found.items()}
+
+    def _take_snapshot(self) -> None:
+        self._snapshot()
+        values = sum(param.numel() for optimizer in self.optimizers for param in optimizer.parameters())
+        per_run = max(_KEPT_GRADIENT_VALUES // values, 1)
+        means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)
+        # Last run first, so that the gradients still in hand are those of the first minibatches.
+        for start in reversed(range(0, len(self._epoch), per_run)):
+            self._kept = self._gradients(self._epoch[start : start + per_run])
+            for optimizer, gradients in self._kept.items():
+                means[optimizer] = means[optimizer] + sum(gradients) / len(self._epoch)
+        for optimizer in self.optimizers:
+            optimizer.variance.new_snapshot(0.0)
+        self._means = means

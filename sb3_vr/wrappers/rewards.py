@@ -1,0 +1,65 @@
+"""Wrappers that make a reward harder to learn from. A Monitor beneath them still scores the true reward."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
+
+from sb3_vr.core import checks
+
+Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class EpisodicReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Pays nothing until an episode's last step, and then its whole return. Put it outside any time limit."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+        self._owed = 0.0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._owed = 0.0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._owed += float(reward)
+        paid = 0.0
+        if terminated or truncated:
+            paid, self._owed = self._owed, 0.0
+        return observation, paid, terminated, truncated, info
+
+
+class _UnlistedMonitor(Monitor):
+    """Left out of the spec: ``gym.make(env.spec)`` cannot rebuild a Monitor, and MaskedReward adds it again."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+
+class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Zeroes each reward with a probability.
+
+    Scores stay true. If the env has no Monitor yet, this puts one beneath itself, since SB3's would go on top.
+
+    :param probability: the chance that a step's reward is withheld
+    """
+
+    def __init__(self, env: gym.Env, probability: float = 0.9) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, probability=probability)
+        self.probability = checks.number("probability", probability, 0, 1)
+        gym.Wrapper.__init__(self, env if is_wrapped(env, Monitor) else _UnlistedMonitor(env))
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, 0.0 if self._rng.random() < self.probability else reward, terminated, truncated, info

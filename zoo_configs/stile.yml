@@ -1,0 +1,3 @@
+default:
+  n_timesteps: 100000
+  policy: MlpPolicy

@@ -1,1 +1,1 @@
-"""Train a grid of runs and report which arm did better."""
+"""Train a grid of arms, envs and seeds through rl-zoo, and report which arm is better."""

@@ -1,0 +1,205 @@
+"""Turn a study into exact settings for each arm and env, and refuse mistakes before any training."""
+
+import argparse
+import copy
+import difflib
+import importlib
+import inspect
+import io
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import asdict, replace
+from typing import Any
+
+import gymnasium as gym
+import torch
+from rl_zoo3 import ALGOS, exp_manager
+from rl_zoo3.utils import get_class_by_name
+
+import sb3_vr
+from sb3_vr.compare import training
+from sb3_vr.compare.folder import Cell
+from sb3_vr.compare.jobs import Job, Recipe
+from sb3_vr.compare.provenance import describe
+from sb3_vr.compare.study import Arm, Study, StudyError, Task, as_list
+from sb3_vr.core import checks
+from sb3_vr.zoo import register
+
+# Keys of a config that the zoo uses itself, and does not pass to the algorithm.
+_ZOO_KEYS = (
+    "callback", "env_kwargs", "env_wrapper", "frame_stack", "monitor_kwargs", "n_envs", "n_timesteps", "noise_std",
+    "noise_type", "normalize", "vec_env_wrapper",
+)  # fmt: skip
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    """Keep the zoo quiet, and turn whatever it raises into a refusal."""
+    try:
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        raise StudyError(f"{culprit}: {error or type(error).__name__}") from error
+
+
+def resolve(study: Study) -> dict[tuple[str, str], Recipe]:
+    """The recipe for each (env, arm)."""
+    register()
+    for package in study.gym_packages:
+        with _blaming(f"Cannot import {package!r}"):
+            importlib.import_module(package)
+    recipes = {}
+    for env, task in study.tasks.items():
+        if env not in gym.registry:
+            nearest = difflib.get_close_matches(env, list(gym.registry), n=1)
+            hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+            raise StudyError(f"There is no env {env!r}. {hint}For an env of your own, give --gym-packages.")
+        settings = {}
+        for name, arm in task.arms.items():
+            with _blaming(f"Arm {name!r} on {env}"):
+                settings[name] = _hyperparams(env, task, arm)
+        env_kwargs = _shared_env_kwargs(env, task, [entry.pop("env_kwargs", None) or {} for entry in settings.values()])
+        for name, arm in task.arms.items():
+            limit = {"max_episode_steps": arm.max_episode_steps} if arm.max_episode_steps else {}
+            recipes[env, name] = Recipe(
+                env, arm.algo, settings[name], env_kwargs, arm.train_env_kwargs | limit, study.evaluation,
+                study.gym_packages,
+            )  # fmt: skip
+    return recipes
+
+
+def _shared_env_kwargs(env: str, task: Task, from_configs: list[dict[str, Any]]) -> dict[str, Any]:
+    if task.env_kwargs is not None and not any("env_kwargs" in arm.hyperparams for arm in task.arms.values()):
+        return task.env_kwargs
+    if task.env_kwargs is None and all(kwargs == from_configs[0] for kwargs in from_configs):
+        return from_configs[0]
+    raise StudyError(
+        f"The arms give {env} different env_kwargs, so they would be scored on different tasks. In a study file, put "
+        f"the task's own under 'envs: {{{env}: {{env_kwargs: ...}}}}', and an arm's under its 'train_env_kwargs'."
+    )
+
+
+def _read_config(env: str, arm: Arm, changes: dict[str, Any]) -> dict[str, Any]:
+    # The zoo writes the changes into a config module's own dict, where the next arm would find them.
+    sys.modules.pop(arm.config or "", None)
+    with tempfile.TemporaryDirectory() as log_folder:
+        manager = exp_manager.ExperimentManager(
+            argparse.Namespace(), arm.algo, env, log_folder, hyperparams=copy.deepcopy(changes), config=arm.config
+        )
+        return dict(manager.read_hyperparameters()[0])
+
+
+def _hyperparams(env: str, task: Task, arm: Arm) -> dict[str, Any]:
+    checks.choice("algo", arm.algo, sorted(ALGOS))
+    changes = ({"n_timesteps": task.n_timesteps} if task.n_timesteps else {}) | arm.hyperparams
+    settings = _read_config(env, arm, changes)
+    additions: dict[str, Any] = {}
+    if arm.wrappers:
+        additions["env_wrapper"] = as_list(settings.get("env_wrapper")) + list(map(_with_full_name, arm.wrappers))
+    if arm.optimizer and "optimizer_class" in _arguments(arm.algo):
+        # The algorithm takes the optimizer itself, and its config may name another there.
+        additions["optimizer_class"] = _find_class(arm.optimizer, sb3_vr, torch.optim)
+        arm = replace(arm, optimizer=None)
+    if arm.policy_kwargs or arm.optimizer or arm.optimizer_kwargs:
+        additions["policy_kwargs"] = _policy_kwargs(settings.get("policy_kwargs") or {}, arm)
+    if additions:
+        settings = _read_config(env, arm, changes | additions)
+    settings["n_timesteps"] = checks.integer("n_timesteps", settings.get("n_timesteps"))
+    return settings
+
+
+def _with_full_name(wrapper: Any) -> Any:
+    """Our own wrappers need no ``sb3_vr.`` in front."""
+    if isinstance(wrapper, dict):
+        return {_with_full_name(name): kwargs or {} for name, kwargs in wrapper.items()}
+    if "." in str(wrapper):
+        return wrapper
+    return "sb3_vr." + checks.choice("wrapper", wrapper, ("EpisodicReward", "MaskedReward", "VisitedStateReset"))
+
+
+def _policy_kwargs(tuned: str | dict[str, Any], arm: Arm) -> dict[str, Any]:
+    """The config's own policy_kwargs, with the arm's on top."""
+    # A config's text is Python, which the zoo evaluates among its own names.
+    merged = (eval(tuned, dict(vars(exp_manager))) if isinstance(tuned, str) else tuned) | arm.policy_kwargs
+    if isinstance(merged.get("activation_fn"), str):
+        merged["activation_fn"] = _find_class(merged["activation_fn"], torch.nn)
+    if arm.optimizer:
+        merged["optimizer_class"] = _find_class(arm.optimizer, sb3_vr, torch.optim)
+    if arm.optimizer_kwargs:
+        merged["optimizer_kwargs"] = (merged.get("optimizer_kwargs") or {}) | arm.optimizer_kwargs
+    return merged
+
+
+def _find_class(name: str, *homes: Any) -> type:
+    if "." in name:
+        return get_class_by_name(name)
+    known = {entry: home for home in homes for entry in dir(home)}
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        raise ValueError(f"There is no class {name!r}. Did you mean {nearest[0]!r}? Other classes need a dotted path.")
+    return getattr(known[name], name)
+
+
+def _arguments(algo: str) -> dict[str, Any]:
+    """The algorithm's arguments and their defaults, with those that ``**kwargs`` hands to a parent class."""
+    found: dict[str, Any] = {}
+    for cls in ALGOS[algo].__mro__:
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+        found = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return found
+
+
+def as_cell(arm: str, recipe: Recipe, seeds: list[int]) -> Cell:
+    """The record of a recipe that the study's folder keeps."""
+    task = {"env_kwargs": recipe.env_kwargs, "evaluation": asdict(recipe.evaluation)}
+    settings = {"algo": recipe.algo, "hyperparams": recipe.hyperparams, "train_env_kwargs": recipe.train_env_kwargs}
+    defaults = {
+        name: default
+        for name, default in _arguments(recipe.algo).items()
+        if name not in recipe.hyperparams and default is not inspect.Parameter.empty
+    }
+    return Cell(recipe.env, arm, describe(task), describe(settings), describe(defaults), list(seeds))
+
+
+def rehearse(arm: str, recipe: Recipe) -> None:
+    """Build the envs, the model and the evaluation once, which finds the mistakes that no list of names would."""
+    with _blaming(f"Arm {arm!r} on {recipe.env}"), tempfile.TemporaryDirectory() as log_folder:
+        arguments, settings = _arguments(recipe.algo), dict(recipe.hyperparams)
+        checks.known_settings(recipe.algo, settings, [*arguments, *_ZOO_KEYS])
+        for name, value in settings.items():
+            # SB3 would stumble over these only in mid-training, or never.
+            if isinstance(arguments.get(name), bool):
+                checks.flag(name, value)
+            elif isinstance(arguments.get(name), int | float) and isinstance(value, str) and not _is_word(name, value):
+                raise ValueError(f"{name}={value!r} is not valid: give a number, without quotes.")
+        if isinstance(settings.get("buffer_size"), int):
+            settings["buffer_size"] = min(settings["buffer_size"], 10_000)
+        small = replace(recipe, hyperparams=settings, evaluation=replace(recipe.evaluation, episodes=1))
+        _, model, evaluator = training.build(Job(small, seed=0), log_folder)
+        assert model.env is not None
+        with closing(evaluator), closing(model.env):
+            evaluator.check()
+
+
+def _is_word(name: str, value: str) -> bool:
+    """Text that stands for a number: one of the zoo's schedules, or ``auto``."""
+    return value.startswith("auto") or (
+        name in ("learning_rate", "clip_range", "delta_std") and value.startswith("lin_")
+    )
+
+
+def default_baseline(study: Study) -> str:
+    """The first arm that is a stock algorithm as the zoo trains it, or else the first stock one, or else the first."""
+    arms = next(iter(study.tasks.values())).arms
+
+    def distance_from_stock(name: str) -> tuple[bool, bool]:
+        arm = arms[name]
+        return ALGOS[arm.algo].__module__.startswith("sb3_vr"), arm != Arm(arm.algo)
+
+    return min(arms, key=distance_from_stock)

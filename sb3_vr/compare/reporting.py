@@ -1,0 +1,106 @@
+"""Write a study's report: to the terminal, and as a page, plots and data files."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import rich.box
+import rich.table
+import yaml
+from rich.console import Console
+from rich.text import Text
+
+from sb3_vr.compare import exports, plots, stats, wording
+from sb3_vr.compare.analysis import Analysis, ArmOnEnv, analyse
+from sb3_vr.compare.folder import REPORT_FILES, StudyFolder, slug, write_whole
+from sb3_vr.compare.study import StudyError
+
+_COLOURS = {stats.BETTER: "green", stats.WORSE: "red"}
+
+
+def write_report(
+    folder: StudyFolder,
+    console: Console,
+    baseline: str | None = None,
+    final_share: float | None = None,
+    output: Path | None = None,
+) -> Analysis:
+    """Each file is replaced whole, so this is safe while the study trains."""
+    analysis, output = analyse(folder, baseline, final_share), output or folder.path
+    ours = any((output / name).exists() for name in ("study.json", "summary.json"))
+    if not ours and (taken := [name for name in REPORT_FILES if (output / name).exists()]):
+        raise StudyError(f"{output} holds {taken[0]}, which is not from a report. Use another folder.")
+    overall_plot, env_plots = plots.draw_all(analysis)
+    files = {
+        "summary.json": exports.summary_json(analysis),
+        "scores.csv": exports.scores_csv(analysis),
+        "curves.csv": exports.curves_csv(analysis),
+        "report.html": _page(analysis, folder.path.resolve().name, overall_plot, env_plots),
+        **{f"plots/env-{slug(env)}.png": png for env, png in env_plots.items()},
+        **({"plots/overall.png": overall_plot} if overall_plot else {}),
+    }
+    for name, data in files.items():
+        write_whole(output / name, data)
+    _print(analysis, console)
+    console.print(f"\nReport: {output / 'report.html'}", soft_wrap=True)
+    return analysis
+
+
+def _print(analysis: Analysis, console: Console) -> None:
+    """The verdicts go last, where the eye lands."""
+    for env in analysis.envs:
+        _print_table(wording.score_table(env, analysis.baseline), console)
+        _print_table(wording.cost_table(env), console)
+    _print_table(wording.overall_table(analysis), console)
+    console.print()
+    for line, _ in wording.failures(analysis):
+        console.print(f"Failed: {line}", style="red", soft_wrap=True)
+    for caution in wording.cautions(analysis):
+        console.print(caution, style="yellow", soft_wrap=True)
+    for verdict, sentence in wording.findings(analysis):
+        console.print(sentence, style=f"bold {_COLOURS.get(verdict, '')}", soft_wrap=True)
+
+
+def _print_table(table: wording.Table, console: Console) -> None:
+    if not table.rows:
+        return
+    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in table.header:
+        shown.add_column(heading, overflow="fold")
+    for name, *figures in table.rows:
+        shown.add_row(Text(name), *(Text(figure, _COLOURS.get(figure, "")) for figure in figures))
+    if not console.is_terminal:  # a log file has no edge to wrap at
+        console.width = 400
+    console.print(f"\n{table.title}", style="bold")
+    console.print(shown)
+
+
+def _record(arm: ArmOnEnv) -> str:
+    cell = arm.cell
+    record: dict[str, Any] = {"seeds": cell.seeds, **cell.settings, "algorithm's defaults": cell.defaults, **cell.task}
+    if arm.seeds:
+        record["wrappers kept in evaluation"] = arm.runs.finished[arm.seeds[0]]["evaluation_wrappers"]
+    return yaml.safe_dump(record, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+
+
+def _page(analysis: Analysis, title: str, overall_plot: bytes | None, env_plots: dict[str, bytes]) -> bytes:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("sb3_vr.compare", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    page = templates.get_template("report.html.jinja").render(
+        title=title,
+        analysis=analysis,
+        wording=wording,
+        stats=stats,
+        record=_record,
+        overall_plot=overall_plot,
+        env_plots=env_plots,
+        hardware=sorted({result["hardware"] for result in analysis.results}),
+    )
+    return page.encode(errors="replace")

@@ -1,12 +1,16 @@
-"""A Gaussian mixture that is fitted by scikit-learn, and kept and sampled as plain arrays."""
+"""A Gaussian mixture, fitted to weighted points by expectation-maximisation.
 
-import warnings
+scikit-learn's takes no weights, and importing it costs every worker half of what restarts may add to a short run.
+The tests hold this one to its results.
+"""
+
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-EM_ITERATIONS = 20
+EM_ITERATIONS, TOLERANCE = 20, 1e-3
+RIDGE = 1e-6  # on standardised columns; keeps duplicate columns and lone points from being singular
 
 
 class Mixture(NamedTuple):
@@ -45,30 +49,63 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def fit_mixture(rows: np.ndarray, n_components: int, seed: int) -> Mixture:
-    """Fit to finite ``rows``, (N, D). Constant columns stay exactly constant, and few rows get few components."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
+def _seed_components(columns: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Give each point of ``columns``, (D, N), to the nearest of up to ``count`` k-means++ centres: (K, N), one-hot."""
+    distances: list[np.ndarray] = []
+    chances = weights
+    while len(distances) < count and chances.any():  # none is left once every distinct point is a centre
+        centre = columns[:, weighted_index(chances, rng), None]
+        distances.append(np.square(columns - centre).sum(axis=0))
+        chances = weights * np.min(distances, axis=0)
+    return np.argmin(distances, axis=0) == np.arange(len(distances))[:, None]
 
+
+def em_step(columns: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> tuple[Mixture, np.ndarray, float]:
+    """Maximise and then expect, on points (D, N) whose ``weights``, (N,), sum to 1.
+
+    :param shares: (K, N), each component's responsibility for each point
+    :return: the mixture, its responsibilities, and its mean log-likelihood up to a constant
+    """
+    masses = shares * weights
+    masses = masses[masses.sum(axis=1) > 1e-12]
+    totals = masses.sum(axis=1)
+    means = masses @ columns.T / totals[:, None]
+    factors, log_densities = [], []
+    for mass, total, mean in zip(masses, totals, means, strict=True):
+        centred = columns - mean[:, None]
+        factor = np.linalg.cholesky((centred * mass) @ centred.T / total + RIDGE * np.eye(len(mean)))
+        white = np.linalg.inv(factor) @ centred
+        factors.append(factor)
+        log_densities.append(np.log(total) - np.log(factor.diagonal()).sum() - np.einsum("dn,dn->n", white, white) / 2)
+    peaks = np.max(log_densities, axis=0)
+    densities = np.exp(np.maximum(log_densities - peaks, -100.0))  # denormal numbers are slow
+    sums = densities.sum(axis=0)
+    return Mixture(totals, means, np.array(factors)), densities / sums, float(weights @ (peaks + np.log(sums)))
+
+
+def fit_mixture(rows: np.ndarray, weights: np.ndarray, n_components: int, rng: np.random.Generator) -> Mixture:
+    """Fit to finite ``rows``, (N, D), with positive ``weights``, (N,).
+
+    Constant columns stay exactly constant, and few distinct rows get few components. Every fit starts cold, since a
+    warm start loses components when the policy moves.
+    """
     scales = column_scales(rows)
     varying = np.flatnonzero(scales)
     centre = np.where(scales > 0, rows.mean(axis=0), rows[0])
-    if varying.size == 0:
-        return Mixture(np.ones(1), centre[None], np.zeros((1, len(centre), len(centre))))
+    columns = np.ascontiguousarray(((rows - centre)[:, varying] / scales[varying]).T)
+    weights = weights / weights.sum()
 
-    standard = (rows - centre)[:, varying] / scales[varying]
-    distinct = len(np.unique(standard @ np.sqrt(np.arange(2, varying.size + 2))))
-    # Always a cold start: a warm one loses components when the policy moves.
-    model = GaussianMixture(
-        min(n_components, distinct), max_iter=EM_ITERATIONS, init_params="k-means++", random_state=seed
-    )
     # On arrays this small, threads that wait for a busy core cost far more than they save.
-    with _thread_pools().limit(limits=1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(standard)
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        shares, previous = _seed_components(columns, weights, n_components, rng), -np.inf
+        for _ in range(EM_ITERATIONS):
+            standard, shares, likelihood = em_step(columns, weights, shares)
+            if likelihood - previous < TOLERANCE:
+                break
+            previous = likelihood
 
-    means = np.tile(centre, (model.n_components, 1))
-    means[:, varying] += model.means_ * scales[varying]
-    factors = np.zeros((model.n_components, len(centre), len(centre)))
-    factors[:, varying[:, None], varying] = scales[varying, None] * np.linalg.cholesky(model.covariances_)
-    return Mixture(model.weights_, means, factors)
+    means = np.tile(centre, (len(standard.weights), 1))
+    means[:, varying] += standard.means * scales[varying]
+    factors = np.zeros((len(means), len(centre), len(centre)))
+    factors[:, varying[:, None], varying] = scales[varying, None] * standard.factors
+    return Mixture(standard.weights, means, factors)

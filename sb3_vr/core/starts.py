@@ -23,8 +23,10 @@ def _sketch_plan(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def compact_features(values: np.ndarray) -> np.ndarray:
-    """A flat copy of ``values``. Long ones, such as images, shrink to a count sketch, which roughly keeps distances."""
-    flat = np.array(values, dtype=np.float64).ravel()
+    """``values`` as flat floats. Long ones, such as images, shrink to a count sketch, which roughly keeps distances."""
+    flat = np.asarray(values, dtype=np.float64)
+    if flat.ndim != 1:
+        flat = flat.ravel()
     if flat.size <= MAX_FEATURES:
         return flat
     buckets, signs = _sketch_plan(flat.size)
@@ -84,13 +86,14 @@ def fit_starts(pool: VisitPool, n_components: int | None, seed: int) -> Starts |
     usable = np.flatnonzero(weights)
     if usable.size == 0:
         return None
-    # scikit-learn takes no weights, so rows are repeated instead.
-    counts = resample(weights[usable], FIT_ROWS, np.random.default_rng(seed))
+    # A sample of fixed size bounds the cost of fitting, of snapping and of checkpoints, whatever the pool holds.
+    rng = np.random.default_rng(seed)
+    counts = resample(weights[usable], FIT_ROWS, rng)
     chosen, counts = usable[counts > 0], counts[counts > 0]
     mixture = None
     if n_components is not None:
         try:
-            mixture = fit_mixture(np.repeat(features[chosen], counts, axis=0), n_components, seed % 2**32)
-        except ValueError as error:  # LinAlgError is one
+            mixture = fit_mixture(features[chosen], counts, n_components, rng)
+        except np.linalg.LinAlgError as error:
             logger.warning("The mixture could not be fitted, so restarts use stored states until it can: %s", error)
     return Starts([visits[row] for row in chosen], counts, mixture)

@@ -4,6 +4,7 @@ Only the wrappers in a stack that holds VisitedStateReset are changed, one insta
 """
 
 import sys
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -22,7 +23,7 @@ class StepOverride:
 
     def __init__(self, layer: Any, shim: RestartShim) -> None:
         self.layer, self.shim = layer, shim
-        self.earlier = vars(layer).get("step")
+        self.step = vars(layer).get("step") or partial(type(layer).step, layer)
 
     @classmethod
     def install(cls, layer: gym.Env, shim: RestartShim) -> Any:
@@ -31,12 +32,9 @@ class StepOverride:
         while isinstance(present, StepOverride):
             if isinstance(present, cls):
                 return present
-            present = present.earlier
+            present = present.step
         vars(layer)["step"] = override = cls(layer, shim)
         return override
-
-    def __call__(self, action: Any) -> tuple:
-        return self.earlier(action) if self.earlier else type(self.layer).step(self.layer, action)
 
 
 class _SkipMonitor(StepOverride):
@@ -44,9 +42,9 @@ class _SkipMonitor(StepOverride):
 
     def __call__(self, action: Any) -> tuple:
         if not self.shim.restarted:
-            return super().__call__(action)
+            return self.step(action)
         result = self.layer.env.step(action)
-        if is_monitor(self.layer):
+        if hasattr(self.layer, "total_steps"):
             self.layer.total_steps += 1
             self.layer.needs_reset = result[2] or result[3]
         return result
@@ -56,11 +54,12 @@ class _MarkLastInfo(StepOverride):
     """Sits on the outermost wrapper, where no other can end the episode unseen or rebuild the info."""
 
     def __call__(self, action: Any) -> tuple:
-        *outcome, info = super().__call__(action)
-        if self.shim.restarted and (outcome[2] or outcome[3]):
-            info = UnscoredInfo(info)
-            info.pop("episode", None)
-        return *outcome, info
+        result = self.step(action)
+        if not (self.shim.restarted and (result[2] or result[3])):
+            return result
+        info = UnscoredInfo(result[4])
+        info.pop("episode", None)
+        return *result[:4], info
 
 
 def guard_scores(layers: list[gym.Env], shim: RestartShim, in_vec_env: bool) -> None:

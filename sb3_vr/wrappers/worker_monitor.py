@@ -19,7 +19,7 @@ class _CountEpisodes(StepOverride):
     t_start: float
 
     def __call__(self, action: Any) -> tuple:
-        observation, reward, terminated, truncated, info = super().__call__(action)
+        observation, reward, terminated, truncated, info = self.step(action)
         self.rewards.append(float(reward))
         if (terminated or truncated) and not self.shim.restarted:
             info["episode"] = {"r": sum(self.rewards), "l": len(self.rewards), "t": time.time() - self.t_start}

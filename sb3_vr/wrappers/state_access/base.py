@@ -87,7 +87,8 @@ class OwnMethods(StateAccess):
                     f"restart_bounds has {len(self.bounds[0])} columns, but get_restart_state() gave {state!r}. "
                     "Give one bound for each number in the state, or remove restart_bounds."
                 )
-            return state, deepcopy(state)
+            state = deepcopy(state)
+            return state, state
         # An array whose length changes is no vector to fit on: such visits would not stack.
         if isinstance(state, np.ndarray) and state.dtype.kind in "biuf":
             if self._vector_shape is None:
@@ -97,7 +98,8 @@ class OwnMethods(StateAccess):
                     f"get_restart_state() gave an array of shape {self._vector_shape} and then one of {state.shape}. "
                     "Return a state whose size varies inside a tuple or dict."
                 )
-            return state, state.copy()
+            state = state.copy()
+            return state, state
         if not self.env.observation_space.is_np_flattenable:
             raise TypeError("These observations vary in size, so get_restart_state() must return a numeric array.")
         return spaces.flatten(self.env.observation_space, observation), deepcopy(state)

@@ -36,7 +36,8 @@ class ClassicControl(StateAccess):
         return vector
 
     def capture(self, observation: Any) -> tuple[Any, Any]:
-        return self._wrapped(self.env.state), np.array(self.env.state)
+        state = np.array(self.env.state)
+        return self._wrapped(state) if self.angles else state, state
 
     def restore(self, state: Any, new_goal: bool) -> Restored:
         self.env.state = state.copy()

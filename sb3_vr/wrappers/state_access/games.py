@@ -86,7 +86,8 @@ class LunarLander(StateAccess):
     def capture(self, observation: Any) -> tuple[Any, Any] | None:
         if len(self._actions) > self.LONGEST_REPLAY:
             return None
-        return observation, (np.array(self._actions), dict(self._jumps), observation.copy())
+        seen = observation.copy()
+        return seen, (np.array(self._actions), dict(self._jumps), seen)
 
     def restore(self, state: Any, new_goal: bool) -> Restored | None:
         actions, jumps, seen = state

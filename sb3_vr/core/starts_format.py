@@ -77,13 +77,12 @@ def load_starts(text: str, task: str) -> Starts:
     """Read saved starts, or raise a ValueError that says why they do not serve ``task``."""
     try:
         content = json.loads(text, object_hook=_decode)
-        version, saved_task = content["version"], content["task"]
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"The saved starts are damaged ({error!r}).") from error
-    if version > VERSION:
-        raise ValueError(f"The saved starts have format {version}, and this sb3_vr reads {VERSION}: upgrade sb3_vr.")
-    if saved_task != task:
-        raise ValueError(f"The saved starts belong to {saved_task}, not to {task}.")
-    origins = [content["origins"][number] for number in content["origin_numbers"]]
-    visits = [Visit(*row) for row in zip(content["features"], content["states"], origins, strict=True)]
-    return Starts(visits, content["weights"], content["mixture"] and Mixture(*content["mixture"]))
+        if content["version"] > VERSION:
+            raise ValueError(f"they have format {content['version']} and this release reads {VERSION}: upgrade sb3_vr")
+        if content["task"] != task:
+            raise ValueError(f"they belong to {content['task']}, not to {task}")
+        rows = zip(content["features"], content["states"], content["origin_numbers"].tolist(), strict=True)
+        visits = [Visit(features, state, content["origins"][number], number) for features, state, number in rows]
+        return Starts(visits, content["weights"], content["mixture"] and Mixture(*content["mixture"]))
+    except (LookupError, TypeError, json.JSONDecodeError) as error:
+        raise ValueError(f"they are damaged ({error!r})") from error

@@ -9,13 +9,16 @@ Splitting the sum over time at T gives d = (1 - q)·A + q·B, where
 Fitting starts to the right-hand side, with restarted episodes standing in for those from d, has d as its fixed point.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # Lighter states are kept by lot at this weight, so that the tail of a long episode does not crowd the pool.
 LIGHTEST_WEIGHT = 0.125
+# Early restarts all descend from the first few episodes, and with q near 1 so would most later ones, goals and all.
+# What one episode's descendants hold beyond this share of the measure goes back to A.
+LARGEST_LINEAGE = 0.04
 
 
 class Visit(NamedTuple):
@@ -24,6 +27,7 @@ class Visit(NamedTuple):
     features: np.ndarray  # what distributions are fitted to
     state: Any  # what is written back into the environment
     origin: dict | None = None  # the environment's generator before the reset that drew this episode's goal
+    lineage: int | None = None  # names the true-start episode that this one descends from
 
 
 def thinned_weight(weight: float, rng: np.random.Generator) -> float:
@@ -60,19 +64,23 @@ class VisitPool:
         self._visits.extend(other._visits)
         self._endings.extend(other._endings)
 
-    @property
-    def tail_share(self) -> float:
-        """q: the share of the measure that lies past the time limit."""
-        return sum(weight for weight, _ in self._endings) / max(len(self._endings), 1)
+    def _tail(self) -> tuple[list[Visit], np.ndarray]:
+        """The states of B, and their probabilities under q·B."""
+        tail = [(last, weight / len(self._endings)) for weight, last in self._endings if last and weight > 1e-12]
+        held: dict[int | None, float] = defaultdict(float)
+        for last, weight in tail:
+            held[last.lineage] += weight
+        kept = {lineage: 1.0 if lineage is None else min(1.0, LARGEST_LINEAGE / held[lineage]) for lineage in held}
+        return [last for last, _ in tail], np.array([weight * kept[last.lineage] for last, weight in tail])
 
     def measure(self) -> tuple[list[Visit], np.ndarray]:
         """The visits, and their probabilities under (1 - q)·A + q·B."""
         if not self._visits:
             return [], np.zeros(0)
         head = np.array([weight for weight, _ in self._visits])
-        tail = [(weight / len(self._endings), last) for weight, last in self._endings if last is not None]
-        visits = [visit for _, visit in self._visits] + [last for _, last in tail]
-        return visits, np.concatenate([(1 - self.tail_share) * head / head.sum(), [weight for weight, _ in tail]])
+        last_states, tail = self._tail()
+        visits = [visit for _, visit in self._visits] + last_states
+        return visits, np.concatenate([max(1 - tail.sum(), 0.0) * head / head.sum(), tail])
 
 
 class RefitSchedule:

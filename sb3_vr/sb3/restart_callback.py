@@ -53,7 +53,7 @@ class RestartCallback(BaseCallback):
         try:
             fitter.starts = load_starts(getattr(self.model, SAVED_STARTS), self._task)
         except ValueError as error:
-            logger.warning("%s Restarts begin afresh.", error)
+            logger.warning("The model's saved starts are not used, since %s. Restarts begin afresh.", error)
             return
         if fitter.n_components is None:
             fitter.starts.mixture = None

@@ -5,6 +5,7 @@ Frame stacks, normalisers and delays then see a restart as they see any reset.
 
 from collections.abc import Callable, Iterable
 from typing import Any
+from uuid import uuid4
 
 import gymnasium as gym
 import numpy as np
@@ -37,6 +38,7 @@ class RestartShim(gym.Wrapper):
         self.new_goals = False
         self._observation: Any = None
         self._origin: dict | None = None
+        self._lineage: int | None = None
 
     @classmethod
     def insert(cls, env: gym.Env) -> tuple[gym.Env, "RestartShim"]:
@@ -60,7 +62,7 @@ class RestartShim(gym.Wrapper):
     def capture(self) -> Visit | None:
         """The present state."""
         captured = None if self._observation is None else self.access.capture(self._observation)
-        return captured and Visit(compact_features(captured[0]), captured[1], self._origin)
+        return captured and Visit(compact_features(captured[0]), captured[1], self._origin, self._lineage)
 
     def step(self, action: Any) -> tuple:  # type: ignore[override]
         result = self.access.step(action)
@@ -72,7 +74,7 @@ class RestartShim(gym.Wrapper):
         result = next(filter(None, map(self._restart, choose())), None) if choose else None
         self.restarted = result is not None
         if result is None:
-            self._origin = self._generator_state(seed)
+            self._origin, self._lineage = self._generator_state(seed), uuid4().int
             result = self.access.reset(seed=seed, options=options)
         self._observation = result[0]
         return result
@@ -82,7 +84,7 @@ class RestartShim(gym.Wrapper):
         return dict(generator.bit_generator.state) if isinstance(generator, np.random.Generator) else None
 
     def _restart(self, start: Visit) -> tuple[Any, dict] | None:
-        live = self._generator_state()
+        live, self._lineage = self._generator_state(), start.lineage
         if start.origin is None or live is None or (self.new_goals and self.access.takes_new_goal):
             new_goal, self._origin = True, live
             _, info = self.access.reset()

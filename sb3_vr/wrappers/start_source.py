@@ -94,8 +94,8 @@ class StartSource:
             return None
         if starts.mixture is not None and self.access.continuous and not self.snap:
             for _ in range(ATTEMPTS):
-                if start := self._if_valid(starts.mixture.sample(rng)):
-                    return start
+                if start := self._if_valid(self.access.folded(starts.mixture.sample(rng))):
+                    return start._replace(lineage=starts.nearest(start.features, rng).lineage)
         return starts.draw(rng)
 
     def _if_valid(self, vector: np.ndarray) -> Visit | None:

@@ -55,6 +55,11 @@ class StateAccess(ABC):
         """Whether a vector within ``bounds`` is possible and not terminal."""
         return True
 
+    def folded(self, vector: np.ndarray) -> np.ndarray:
+        """A draw mirrored at the bounds. Dropping those outside would thin out the edges, and narrow goals."""
+        assert self.bounds is not None
+        return 2 * np.clip(vector, *self.bounds) - vector
+
     def from_vector(self, vector: np.ndarray) -> Any:
         """The state with these features, or None if an episode cannot start there."""
         if self.bounds is None or not ((self.bounds[0] <= vector) & (vector <= self.bounds[1])).all():

@@ -43,8 +43,8 @@ class ClassicControl(StateAccess):
         self.env.state = state.copy()
         return self._observe(), {}
 
-    def from_vector(self, vector: np.ndarray) -> Any:
-        return super().from_vector(self._wrapped(vector))
+    def folded(self, vector: np.ndarray) -> np.ndarray:
+        return super().folded(self._wrapped(vector))
 
 
 class CartPole(ClassicControl):

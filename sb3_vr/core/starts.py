@@ -2,6 +2,7 @@
 
 import logging
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -40,6 +41,13 @@ def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.nda
     return np.bincount(np.searchsorted(edges, points), minlength=len(weights))
 
 
+def goal_columns(features: np.ndarray, lineages: list[int | None]) -> np.ndarray:
+    """Which columns never change within an episode, as goals and drawn masses do not. Rows are in order of time."""
+    same_episode = np.array([one is not None and one == other for one, other in pairwise(lineages)], dtype=bool)
+    changes = np.abs(np.diff(features, axis=0)[same_episode])
+    return (changes <= 1e-9 * features.std(axis=0)).all(axis=0) & same_episode.any()
+
+
 class Starts:
     """States to start from.
 
@@ -51,7 +59,9 @@ class Starts:
     def __init__(self, visits: list[Visit], weights: np.ndarray, mixture: Mixture | None) -> None:
         self.visits, self.weights, self.mixture = visits, weights, mixture
         self.features = np.array([visit.features for visit in visits])
-        scales = column_scales(self.features)
+        # Gaussians and snapping both favour the middle, so goals go along with a visit instead of being drawn.
+        self.goal_columns = goal_columns(self.features, [visit.lineage for visit in visits])
+        scales = column_scales(self.features) * ~self.goal_columns
         self._centre = self.features.mean(axis=0)
         self._per_unit = np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0)
         self._standard = (self.features - self._centre) * self._per_unit

@@ -94,8 +94,10 @@ class StartSource:
             return None
         if starts.mixture is not None and self.access.continuous and not self.snap:
             for _ in range(ATTEMPTS):
-                if start := self._if_valid(self.access.folded(starts.mixture.sample(rng))):
-                    return start._replace(lineage=starts.nearest(start.features, rng).lineage)
+                vector = self.access.folded(starts.mixture.sample(rng))
+                nearest = starts.nearest(vector, rng)
+                if start := self._if_valid(np.where(starts.goal_columns, nearest.features, vector)):
+                    return start._replace(lineage=nearest.lineage)
         return starts.draw(rng)
 
     def _if_valid(self, vector: np.ndarray) -> Visit | None:

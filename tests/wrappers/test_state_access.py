@@ -168,14 +168,36 @@ def test_goals_keep_their_spread(env_id, goal, distribution):
     true_goals = [goal(plain.reset(seed=seed)[0]) for seed in range(200)]
     env = VisitedStateReset(make(env_id, max_episode_steps=5), distribution, refit_every=200)
     play(env, 1000)
-    assert np.std([goal(obs) for obs in restarts(env, 200)], axis=0) == pytest.approx(np.std(true_goals, 0), rel=0.25)
+    assert np.std([goal(obs) for obs in restarts(env, 200)], axis=0) == pytest.approx(np.std(true_goals, 0), rel=0.2)
 
 
-def test_draws_past_a_bound_are_mirrored_so_that_fruit_keeps_its_spread():
-    env = VisitedStateReset(make("sb3_vr/Catcher-v0"), n_components=1, gamma=1, refit_every=1000)
-    play(env, 9000)
-    fruit = [restarts(env, 1) and env.unwrapped.state[2] for _ in range(1000)]
-    assert np.std(fruit) == pytest.approx(602 / 12**0.5, rel=0.13)
+class Walk(Telltale):
+    """A random walk for ever, with a goal of -1 or 1 in its state vector."""
+
+    observation_space = spaces.Box(-1.0, 1.0, (2,), np.float32)
+
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        return self.set_restart_state(np.array([0.0, self.np_random.choice([-1.0, 1.0])])), {}
+
+    def step(self, action):
+        moved = np.clip(self.state + np.array([self.np_random.normal(0, 0.1), 0]), -1, 1)
+        return self.set_restart_state(moved), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("bounds", [None, ([-1, -1], [1, 1])])
+def test_a_goal_in_a_users_state_vector_is_never_blurred(bounds):
+    walk = Walk()
+    walk.restart_bounds = bounds
+    env = VisitedStateReset(gym.wrappers.TimeLimit(walk, 10), n_components=1, refit_every=200)
+    play(env, 2000)
+    positions, goals = np.transpose(restarts(env, 300))
+    assert set(goals) == {-1, 1} and abs(goals.mean()) < 0.4 and positions.std() > 0.2
+
+
+def test_a_draw_past_a_bound_is_mirrored_and_an_angle_goes_round():
+    access = RestartShim.insert(make("Pendulum-v1"))[1].access
+    assert access.folded(np.array([np.pi + 1, 9.0])) == pytest.approx([1 - np.pi, 7])
 
 
 def test_taxis_action_mask_is_that_of_the_restart():

@@ -56,7 +56,7 @@ class StateAccess(ABC):
         return True
 
     def folded(self, vector: np.ndarray) -> np.ndarray:
-        """A draw mirrored at the bounds. Dropping those outside would thin out the edges, and narrow goals."""
+        """A draw mirrored at the bounds. Dropping those outside would thin out the states along the edges."""
         assert self.bounds is not None
         return 2 * np.clip(vector, *self.bounds) - vector
 

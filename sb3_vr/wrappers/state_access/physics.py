@@ -45,19 +45,13 @@ class Mujoco(StateAccess):
         super().__init__(env)
         model = env.model
         joints = [model.joint(index).name for index in range(model.njnt)]
-        position_joints = np.searchsorted(model.jnt_qposadr, np.arange(model.nq), side="right") - 1
-        is_goal = np.array(
-            [joints[joint].startswith(("target", "goal")) for joint in [*position_joints, *model.dof_jntid]]
-        )
-        self._goal_columns = np.flatnonzero(is_goal[: model.nq])
-        # Snapping draws to visited states favours central ones, which would pull fitted goals inwards.
-        is_fitted = ~is_goal
+        owners = np.searchsorted(model.jnt_qposadr, np.arange(model.nq), side="right") - 1
+        self._goal_columns = np.flatnonzero([joints[joint].startswith(("target", "goal")) for joint in owners])
         # Where a walker stands on an endless floor says nothing about its state.
-        if hasattr(env, "_exclude_current_positions_from_observation") or "Standup" in type(env).__name__:
-            is_fitted[: 1 if joints[0] == "rootx" else 2] = False
-        self._fitted_columns = np.flatnonzero(is_fitted)
-        names = [f"qpos[{index}]" for index in range(model.nq)] + [f"qvel[{index}]" for index in range(model.nv)]
-        self.labels = [names[column] for column in self._fitted_columns]
+        is_walker = hasattr(env, "_exclude_current_positions_from_observation") or "Standup" in type(env).__name__
+        skipped = 0 if not is_walker else 1 if joints[0] == "rootx" else 2
+        self._fitted_columns = slice(1 + skipped, 1 + model.nq + model.nv)
+        self.labels = [f"qpos[{i}]" for i in range(skipped, model.nq)] + [f"qvel[{i}]" for i in range(model.nv)]
         # An env with no plain _get_obs() gets back the observation that was seen, which holds the old goal.
         self._observes = hasattr(env, "_get_obs") and not inspect.signature(env._get_obs).parameters
         self.takes_new_goal = self._observes
@@ -81,7 +75,7 @@ class Mujoco(StateAccess):
             state["attributes"] = _changed(_plain_attributes(self.env), self._after_reset)
         if not self._observes:
             state["observation"] = deepcopy(observation)
-        return state["physics"][1:][self._fitted_columns], state
+        return state["physics"][self._fitted_columns], state
 
     def restore(self, state: Any, new_goal: bool) -> Restored:
         physics = state["physics"].copy()

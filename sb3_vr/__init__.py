@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import sb3_vr.envs  # noqa: F401  (registers the sb3_vr/ tasks)
 
 if TYPE_CHECKING:
+    from sb3_vr.sb3.distance_plot import plot_distances as plot_distances
     from sb3_vr.sb3.minatar import MinAtarCNN as MinAtarCNN
     from sb3_vr.sb3.optimizer import SVRGAdam as SVRGAdam
     from sb3_vr.sb3.optimizer import use_svrg as use_svrg
@@ -29,6 +30,7 @@ _MODULES = {
     "SVRDQN": "sb3.svr_dqn",
     "SVRGAdam": "sb3.optimizer",
     "VisitedStateReset": "wrappers.visited_state_reset",
+    "plot_distances": "sb3.distance_plot",
     "register": "zoo",
     "use_svrg": "sb3.optimizer",
 }

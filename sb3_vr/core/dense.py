@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 _ACTIVATIONS = (nn.ReLU, nn.Tanh)
 # Multiplications in one matrix product from which torch's kernels and threads repay their overhead.
-_LARGE_PRODUCT = 2**21
+_LARGE_PRODUCT = 2**20
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+_ZERO = np.zeros((), np.float32)
 
 
 def has_hooks(modules: Iterable[nn.Module]) -> bool:
@@ -25,11 +27,11 @@ def has_hooks(modules: Iterable[nn.Module]) -> bool:
     )
 
 
-def is_dense(layers: Sequence[nn.Module]) -> bool:
-    """Whether :class:`DenseNet` can run these: trainable float32 linear layers on the CPU, with ReLU or tanh between."""
+def is_dense(layers: Sequence[nn.Module], kinds: tuple[type, ...] = (nn.Linear,)) -> bool:
+    """Whether these are trainable float32 linear layers on the CPU, with ReLU or tanh between."""
     return (
         len(layers) % 2 == 1
-        and all(type(layer) is nn.Linear and layer.bias is not None for layer in layers[::2])
+        and all(type(layer) in kinds and layer.bias is not None for layer in layers[::2])
         and all(type(layer) in _ACTIVATIONS for layer in layers[1::2])
         and not has_hooks(layers)
         and all(
@@ -54,61 +56,66 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    if left.size * right.shape[1] < _LARGE_PRODUCT:
-        return np.dot(left, right)
-    rows, columns = torch.from_numpy(left), torch.from_numpy(right)
-    if torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-        # oneDNN uses AVX-512 on every maker's processors; torch.mm, through MKL, does not.
-        return torch.ops.mkldnn._linear_pointwise(rows, columns.T, None, "none", [], "").numpy()
-    return torch.mm(rows, columns).numpy()
+def _layer(
+    rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray | None = None, activation: str = "none"
+) -> np.ndarray:
+    """``activation(rows @ matrix + bias)``."""
+    if rows.size * matrix.shape[1] >= _LARGE_PRODUCT and _HAS_ONEDNN:
+        # oneDNN follows torch's thread count, and uses AVX-512 on every maker's processors, which MKL does not.
+        tensors = torch.from_numpy(rows), torch.from_numpy(matrix.T), None if bias is None else torch.from_numpy(bias)
+        return torch.ops.mkldnn._linear_pointwise(*tensors, activation, [], "").numpy()
+    out = np.dot(rows, matrix)
+    if bias is not None:
+        out += bias
+    if activation == "tanh":
+        np.tanh(out, out=out)
+    elif activation == "relu":
+        np.maximum(out, _ZERO, out=out)
+    return out
 
 
 class DenseNet:
     """Forward and backward passes of layers that :func:`is_dense` accepts.
 
+    The first may be a convolution. It is then given each row's patches, and its outputs come channels last.
+
     :param gradients: where ``backward`` writes each parameter's gradient
     """
 
     def __init__(self, layers: Sequence[nn.Module], gradients: Mapping[Tensor, Tensor] | None = None) -> None:
-        linear = [layer for layer in layers if isinstance(layer, nn.Linear)]
-        self._weights = [layer.weight.detach().numpy() for layer in linear]
+        affine: Sequence[Any] = layers[::2]
+        self._weights = [layer.weight.detach().flatten(1).numpy() for layer in affine]
         self._transposed = [weight.T for weight in self._weights]
-        self._biases = [layer.bias.detach().numpy() for layer in linear]
+        self._biases = [layer.bias.detach().numpy() for layer in affine]
         self._is_tanh = [type(layer) is nn.Tanh for layer in layers[1::2]]
-        self._zeros = [np.zeros_like(bias) for bias in self._biases]
-        self._gradients = (
-            [(gradients[x.weight].numpy(), gradients[x.bias].numpy()) for x in linear] if gradients else []
-        )
-        self._inputs: list[np.ndarray] = [np.empty(0)] * len(linear)
+        self._gradients = [
+            (gradients[layer.weight].flatten(1).numpy(), gradients[layer.bias].numpy()) for layer in affine if gradients
+        ]
+        self._inputs: list[np.ndarray] = [np.empty(0)] * len(affine)
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """(n, inputs) float32 to (n, outputs)."""
-        for index, is_tanh in enumerate(self._is_tanh):
-            self._inputs[index] = rows
-            rows = _product(rows, self._transposed[index])
-            rows += self._biases[index]
-            if is_tanh:
-                np.tanh(rows, out=rows)
-            else:
-                np.maximum(rows, self._zeros[index], out=rows)
-        self._inputs[-1] = rows
-        rows = _product(rows, self._transposed[-1])
-        rows += self._biases[-1]
+        for index, weight in enumerate(self._transposed):
+            self._inputs[index] = rows = rows.reshape(-1, len(weight))
+            activation = "none" if index == len(self._is_tanh) else "tanh" if self._is_tanh[index] else "relu"
+            rows = _layer(rows, weight, self._biases[index], activation)
         return rows
 
     def backward(self, delta: np.ndarray) -> None:
         """Write the gradients, given the loss's derivative (n, outputs) for the last ``forward``."""
-        ones = _ones(len(delta))
         for index in range(len(self._weights) - 1, -1, -1):
             inputs = self._inputs[index]
             weight_gradient, bias_gradient = self._gradients[index]
-            weight_gradient[...] = _product(delta.T, inputs)
-            np.dot(ones, delta, out=bias_gradient)
+            delta = delta.reshape(len(inputs), -1)
+            if delta.size * inputs.shape[1] < _LARGE_PRODUCT or len(delta) < 64:
+                np.dot(delta.T, inputs, out=weight_gradient)
+            else:
+                weight_gradient[...] = _layer(delta.T, inputs)
+            np.dot(_ones(len(delta)), delta, out=bias_gradient)
             if index:
-                delta = _product(delta, self._weights[index])
+                delta = _layer(delta, self._weights[index])
                 if self._is_tanh[index - 1]:
-                    delta -= delta * inputs * inputs
+                    delta *= 1 - inputs * inputs
                 else:
                     delta *= inputs > 0
 

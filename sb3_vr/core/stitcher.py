@@ -12,7 +12,6 @@ from sb3_vr.core.trajectories import Trajectory
 TARGET_GAIN, MAX_GAIN = 0.2, 0.4
 # The steered threshold, in median one-step distances: its first value and its bounds.
 _FIRST_RATIO, _MIN_RATIO, _MAX_RATIO = 0.7, 0.02, 3.0
-_OWN_WINDOW = 3
 
 
 def gain(path: Trajectory, best: Trajectory, typical_return: float, prefer_short: bool) -> float:
@@ -57,7 +56,13 @@ class Stitcher:
         steered = settings.threshold is None
         threshold = self._threshold(states, next_states) if settings.threshold is None else settings.threshold
         successors = stitching.find_successors(
-            states, next_states, following, threshold, settings.metric, settings.n_neighbours, _OWN_WINDOW * steered
+            states,
+            next_states,
+            following,
+            threshold,
+            settings.metric,
+            settings.n_neighbours,
+            stitching.OWN_WINDOW * steered,
         )
         # A small toll on each step, or a path with the same return could dawdle in loops.
         toll = 1e-4 * np.abs(rewards).max() * prefer_short

@@ -11,6 +11,7 @@ METRICS = ("l2", "linf")
 # A k-d tree slows to brute force in many dimensions, so it proposes candidates from this many principal axes.
 _SEARCH_AXES = 6
 _CANDIDATES_PER_NEIGHBOUR = 2
+OWN_WINDOW = 3
 
 
 def distance(differences: np.ndarray, metric: str) -> np.ndarray:

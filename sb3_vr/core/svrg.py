@@ -63,13 +63,10 @@ class SVRGSettings:
             clean["snapshot_size"] = checks.integer("snapshot_size", self.snapshot_size, 2, MAX_SNAPSHOT_SIZE)
         self.__dict__.update(clean)
 
-    def snapshot_rows(self, batch_size: int, oversampling: int) -> int:
-        """Rows for a snapshot: by default, ``oversampling`` times those that the minibatches between two hold.
-
-        A snapshot's own error is shared by every update that uses it, so with fewer rows than that it adds noise.
-        """
+    def snapshot_rows(self, batch_size: int, default: float) -> int:
+        """``snapshot_size``, or the host's ``default`` where that is None."""
         if self.snapshot_size is None:
-            return oversampling * self.snapshot_every * batch_size
+            return max(int(default), 2 * batch_size)
         if self.snapshot_size <= batch_size:
             raise ValueError(
                 f"snapshot_size={self.snapshot_size} is no larger than batch_size={batch_size}, so it cannot remove "
@@ -90,12 +87,27 @@ def corrected_gradient(gradient: Tensor, noise: Tensor, weight: Tensor) -> Tenso
     return torch.addcmul(gradient, noise, weight, value=-1.0)
 
 
+def take_noise(at_snapshot: Tensor, mean: Tensor, share: Tensor | float) -> Tensor:
+    """Turn a fresh minibatch's gradient at the snapshot into ``n``, and let it refine ``mean``; both in place.
+
+    The mean's own error is shared by every update that uses it. Each minibatch is a free sample of it.
+
+    :param share: the minibatch's rows over all rows behind the mean, with its own
+    """
+    noise = at_snapshot.sub_(mean)
+    if isinstance(share, Tensor):
+        mean.addcmul_(noise, share)
+    else:
+        mean.add_(noise, alpha=share)
+    return noise
+
+
 def lift_second_moment(second_moment: Tensor, gradient: Tensor, corrected: Tensor, beta2: float) -> None:
     """Add, in place, what makes Adam's next step on ``v`` take ``max(v², g²)`` into its second moment.
 
     With ``v²`` alone, less noise would mean longer steps, and Adam's step sizes would not carry over.
     """
-    excess = gradient.square().addcmul_(corrected, corrected, value=-1.0).relu_()
+    excess = (gradient * gradient).sub_(corrected * corrected).relu_()
     second_moment.add_(excess, alpha=(1.0 - beta2) / beta2)
 
 

@@ -1,5 +1,6 @@
-"""STILE's policy update in NumPy, for SB3's own perceptron policy on the CPU. Tests hold it equal to the autograd one."""
+"""STILE's policy update in NumPy, for SB3's own perceptron policy on the CPU. It equals the autograd one."""
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,14 +8,16 @@ import torch
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import MlpExtractor
+from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
 from torch import Tensor, nn
 
 from sb3_vr.core import ppo
 from sb3_vr.core.dense import DenseNet, is_dense
+from sb3_vr.core.optimizer import SVRGOptimizer
 from sb3_vr.core.policy_heads import CategoricalHead, GaussianHead
 from sb3_vr.core.stepper import FusedStepper
-from sb3_vr.sb3.networks import as_rows, reads_plain_vectors
+from sb3_vr.sb3.networks import as_rows, reads_plain_arrays
+from sb3_vr.sb3.noise import KEPT_GRADIENT_VALUES
 from sb3_vr.sb3.ppo_update import PolicyUpdate
 
 if TYPE_CHECKING:
@@ -39,6 +42,11 @@ def _standardised(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.where(np.repeat(sizes > 1, sizes), centred / np.repeat(std + 1e-8, sizes), values).astype(np.float32)
 
 
+def _epoch_gradients_fit(model: "STILE") -> bool:
+    minibatches = -(-model.n_steps * model.n_envs // model.batch_size)
+    return minibatches > 1 and minibatches * sum(p.numel() for p in model.policy.parameters()) <= KEPT_GRADIENT_VALUES
+
+
 class DensePolicyUpdate(PolicyUpdate):
     @staticmethod
     def fits(model: "STILE") -> bool:
@@ -48,10 +56,12 @@ class DensePolicyUpdate(PolicyUpdate):
             and type(policy.mlp_extractor) is MlpExtractor
             and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
             and model.rollout_buffer_class is RolloutBuffer
-            and reads_plain_vectors(policy, policy.features_extractor)
+            and type(policy.features_extractor) is FlattenExtractor
+            and reads_plain_arrays(policy)
             and all(map(is_dense, _layers(policy)))
-            and type(policy.optimizer) is torch.optim.Adam
+            and isinstance(policy.optimizer, torch.optim.Optimizer)
             and FusedStepper.fits(list(policy.parameters()), policy.optimizer)
+            and (not isinstance(policy.optimizer, SVRGOptimizer) or _epoch_gradients_fit(model))
         )
 
     def __init__(self, model: "STILE") -> None:
@@ -74,6 +84,17 @@ class DensePolicyUpdate(PolicyUpdate):
         values = torch.from_numpy(self._critic.forward(rows))
         return torch.from_numpy(observations), actions.reshape(self._action_shape), values, torch.from_numpy(log_probs)
 
+    def _noises(self, batches: list[slice], differentiate: Callable[[slice], float]) -> Iterable[Tensor | None]:
+        """For SVRGAdam: each minibatch's gradient at the epoch's first weights, less their mean."""
+        if not isinstance(self._stepper.optimizer, SVRGOptimizer):
+            return [None] * len(batches)
+        gradients = torch.empty(len(batches), len(self._stepper.gradient), dtype=torch.float32)
+        for batch, gradient in zip(batches, gradients, strict=True):
+            differentiate(batch)
+            gradient.copy_(self._stepper.gradient)
+        self._stepper.variance.new_snapshot(0.0)
+        return gradients.sub_(gradients.mean(dim=0))
+
     def epoch(self, clip_range: float, clip_range_vf: float | None) -> tuple[dict[str, np.ndarray], bool]:
         model, size = self.model, self.model.batch_size
         buffer: Any = model.rollout_buffer
@@ -91,30 +112,38 @@ class DensePolicyUpdate(PolicyUpdate):
         if model.normalize_advantage:
             true, imitation = _standardised(true, starts), _standardised(imitation, starts)
         gains, losses = ppo.gains_and_losses(true, imitation, model.current_nu)
-        log_ratios, value_errors, entropies = np.empty_like(true), np.empty_like(true), []
-        low, high, stopped = 1 - clip_range, 1 + clip_range, False
+        log_ratios, value_errors = np.empty_like(true), np.empty_like(true)
+        low, high = 1 - clip_range, 1 + clip_range
+
+        def differentiate(batch: slice) -> float:
+            """Write the minibatch's gradient, log-ratios and value errors, and return its entropy."""
+            inputs = observations[batch]
+            log_probs, entropy = self._head.evaluate(self._actor.forward(inputs), actions[batch])
+            ratio = np.exp(np.subtract(log_probs, old_log_probs[batch], out=log_ratios[batch]))
+            unclipped = gains[batch] * (ratio <= high) + losses[batch] * (ratio >= low)
+            self._actor.backward(self._head.backward(unclipped * ratio / -len(inputs), -model.ent_coef))
+            values = self._critic.forward(inputs)[:, 0]
+            by_value: Any = np.float32(2 * model.vf_coef / len(inputs))
+            if clip_range_vf is not None:
+                change = values - old_values[batch]
+                values = old_values[batch] + change.clip(-clip_range_vf, clip_range_vf)
+                by_value = by_value * (np.abs(change) <= clip_range_vf)
+            self._critic.backward((np.subtract(values, returns[batch], out=value_errors[batch]) * by_value)[:, None])
+            return entropy
+
+        batches = [slice(start, start + size) for start in range(0, count, size)]
+        entropies, stopped = [], False
         self._stepper.begin()
         try:
-            for start in range(0, count, size):
-                batch = slice(start, start + size)
-                inputs = observations[batch]
-                log_probs, entropy = self._head.evaluate(self._actor.forward(inputs), actions[batch])
-                entropies.append(entropy)
-                ratio = np.exp(np.subtract(log_probs, old_log_probs[batch], out=log_ratios[batch]))
-                values = self._critic.forward(inputs)[:, 0]
-                by_value: Any = 2 * model.vf_coef / len(inputs)
-                if clip_range_vf is not None:
-                    change = values - old_values[batch]
-                    values = old_values[batch] + change.clip(-clip_range_vf, clip_range_vf)
-                    by_value = np.float32(by_value) * (np.abs(change) <= clip_range_vf)
-                errors = np.subtract(values, returns[batch], out=value_errors[batch])
-                if model.target_kl is not None and np.mean(ratio - 1 - log_ratios[batch]) > 1.5 * model.target_kl:
-                    stopped = True
-                    break
-                unclipped = gains[batch] * (ratio <= high) + losses[batch] * (ratio >= low)
-                self._actor.backward(self._head.backward(unclipped * ratio / -len(inputs), -model.ent_coef))
-                self._critic.backward((errors * by_value)[:, None])
-                self._stepper.step(model.max_grad_norm)
+            for batch, noise in zip(batches, self._noises(batches, differentiate), strict=True):
+                entropies.append(differentiate(batch))
+                if model.target_kl is not None:
+                    stopped = bool(np.mean(np.expm1(log_ratios[batch]) - log_ratios[batch]) > 1.5 * model.target_kl)
+                    if stopped:
+                        break
+                self._stepper.step(model.max_grad_norm, noise)
+                if noise is not None:
+                    self._stepper.measure()
         finally:
             self._stepper.finish()
         seen, starts = slice(len(entropies) * size), starts[: len(entropies)]

@@ -11,20 +11,16 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import QNetwork
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_vr.core.dense import DenseNet, has_hooks, is_dense
+from sb3_vr.sb3.minatar import MinAtarCNN
 
 
-def reads_plain_vectors(model: BaseModel, extractor: torch.nn.Module) -> bool:
-    """Whether ``model`` only flattens its observations before its first layer."""
+def reads_plain_arrays(model: BaseModel) -> bool:
+    """Whether observations reach ``model``'s feature extractor as they are, and no hook waits on the way."""
     space = model.observation_space
-    return (
-        type(extractor) is FlattenExtractor
-        and isinstance(space, spaces.Box)
-        and not is_image_space(space)
-        and not has_hooks(model.modules())
-    )
+    return isinstance(space, spaces.Box) and not is_image_space(space) and not has_hooks(model.modules())
 
 
 def as_rows(observations: np.ndarray) -> np.ndarray:
@@ -67,30 +63,39 @@ class AutogradQ:
 
 
 class DenseQ(AutogradQ):
-    def __init__(self, module: QNetwork, gradients: Sequence[Tensor] = ()) -> None:
+    """:param patches: for a first layer that is a convolution, the indices of its patches in a flat observation"""
+
+    def __init__(
+        self, module: QNetwork, gradients: Sequence[Tensor], layers: list[nn.Module], patches: np.ndarray | None = None
+    ) -> None:
         super().__init__(module, gradients)
-        self._net = DenseNet(list(module.q_net), dict(zip(self.params, gradients, strict=False)))
+        self._net = DenseNet(layers, dict(zip(self.params, gradients, strict=False)))
+        self._patches = patches
 
     def set_training_mode(self, mode: bool) -> None:
         """None of these layers has a mode."""
 
+    def _forward(self, observations: np.ndarray) -> np.ndarray:
+        rows = as_rows(observations)
+        return self._net.forward(rows if self._patches is None else rows.take(self._patches, axis=1, mode="wrap"))
+
     def forward(self, observations: Any) -> Tensor:
-        return torch.from_numpy(self._net.forward(as_rows(observations.numpy())))
+        return torch.from_numpy(self._forward(observations.numpy()))
 
     values = forward
 
     def greedy(self, observations: Any) -> np.ndarray:
-        return self._net.forward(as_rows(observations)).argmax(axis=1)
+        return self._forward(observations).argmax(axis=1)
 
     def backward(self, delta: Tensor) -> None:
         self._net.backward(delta.numpy())
 
 
 def q_passes(module: QNetwork, gradients: Sequence[Tensor] = ()) -> AutogradQ:
-    dense = (
-        type(module) is QNetwork
-        and type(module.q_net) is torch.nn.Sequential
-        and reads_plain_vectors(module, module.features_extractor)
-        and is_dense(list(module.q_net))
-    )
-    return (DenseQ if dense else AutogradQ)(module, gradients)
+    if type(module) is QNetwork and type(module.q_net) is nn.Sequential and reads_plain_arrays(module):
+        extractor, head = module.features_extractor, list(module.q_net)
+        if type(extractor) is FlattenExtractor and is_dense(head):
+            return DenseQ(module, gradients, head)
+        if type(extractor) is MinAtarCNN and is_dense(extractor.layers() + head, (nn.Conv2d, nn.Linear)):
+            return DenseQ(module, gradients, extractor.layers() + head, extractor.patches())
+    return AutogradQ(module, gradients)

@@ -12,12 +12,15 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from sb3_vr.core.optimizer import SVRGOptimizer
+from sb3_vr.core.svrg import take_noise
+from sb3_vr.sb3.features import has_image
 from sb3_vr.sb3.shadow import BufferStandIn, Shadow, random_streams_kept, set_torch_random_state, torch_random_state
 
 _VALUES_PER_PASS = 2**21
 _MAX_ROWS_PER_PASS = 512
+_CHEAP_SNAPSHOT_ROWS = 2048
 # An epoch's gradients at the snapshot are kept up to this many values, and computed again beyond it.
-_KEPT_GRADIENT_VALUES = 2**24
+KEPT_GRADIENT_VALUES = 2**24
 
 
 class CannotServeError(RuntimeError):
@@ -75,6 +78,7 @@ class ReplayNoise(NoiseSource):
         super().__init__(model, optimizers)
         self._seeds = np.random.default_rng(model.seed)
         self._age = 0
+        self._rows: dict[Optimizer, int] = {}
         self._batch: Any = None
         self._at_snapshot: dict[Optimizer, list[Tensor]] = {}
 
@@ -103,7 +107,9 @@ class ReplayNoise(NoiseSource):
                 # The actions and target noise that the live update drew.
                 set_torch_random_state(self._random_state, self.model.device)
                 self._at_snapshot = self._gradients(self._batch, self._batch_size)
-        return self._checked(self._at_snapshot[optimizer], 1)[0] - self._means[optimizer]
+        self._rows[optimizer] += self._batch_size
+        at_snapshot = self._checked(self._at_snapshot[optimizer], 1)[0]
+        return take_noise(at_snapshot, self._means[optimizer], self._batch_size / self._rows[optimizer])
 
     def _gradients(self, batch: Any, size: int, **attributes: Any) -> dict[Optimizer, list[Tensor]]:
         assert self._shadow is not None
@@ -119,13 +125,14 @@ class ReplayNoise(NoiseSource):
 
     def _take_snapshot(self, optimizer: SVRGOptimizer) -> None:
         self._snapshot()
-        size = self._batch_size
-        rows = optimizer.settings.snapshot_rows(size, oversampling=1)
+        size, period_rows = self._batch_size, self._batch_size * optimizer.settings.snapshot_every
+        # Rows are cheap where a pass is mostly overhead. Elsewhere, half a period's rows keep the cost under 3x Adam's.
+        costly_rows = has_image(self.model.observation_space) or getattr(self.model, "n_quantiles", 0) > 32
+        rows = optimizer.settings.snapshot_rows(size, max(period_rows / 2, 0 if costly_rows else _CHEAP_SNAPSHOT_ROWS))
         fitting = min(_VALUES_PER_PASS // get_flattened_obs_dim(self.model.observation_space), _MAX_ROWS_PER_PASS)
-        # Under batch norm a row's gradient depends on its batch's size; quantile losses grow with quantiles squared.
+        # Under batch norm, a row's gradient depends on the size of its batch.
         has_batch_norm = any("running_" in name for name, _ in self.model.policy.named_buffers())
-        many_quantiles = getattr(self.model, "n_quantiles", 0) > 32
-        per_pass = size if has_batch_norm or many_quantiles else min(max(fitting, size), rows)
+        per_pass = size if has_batch_norm or costly_rows else min(max(fitting, size), rows)
         passes = -(-rows // per_pass)
         seed = int(self._seeds.integers(2**32))
         np.random.seed(seed)
@@ -138,7 +145,8 @@ class ReplayNoise(NoiseSource):
             for each, gradients in self._gradients(batch, per_pass, policy_delay=1).items():
                 means[each] = means[each] + self._checked(gradients, 1)[0] / passes
         for each in self.optimizers:
-            each.variance.new_snapshot(size / (passes * per_pass))
+            each.variance.new_snapshot(size / (passes * per_pass + period_rows / 2))
+        self._rows = dict.fromkeys(self.optimizers, passes * per_pass)
         self._means, self._age = means, 0
 
 
@@ -202,7 +210,7 @@ class RolloutNoise(NoiseSource):
     def _take_snapshot(self) -> None:
         self._snapshot()
         values = sum(param.numel() for optimizer in self.optimizers for param in optimizer.parameters())
-        per_run = max(_KEPT_GRADIENT_VALUES // values, 1)
+        per_run = max(KEPT_GRADIENT_VALUES // values, 1)
         means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)
         # Last run first, so that the gradients still in hand are those of the first minibatches.
         for start in reversed(range(0, len(self._epoch), per_run)):

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from sb3_vr.core import td
 from sb3_vr.core.cuda_graph import ReplayedCall
-from sb3_vr.core.optimizer import SVRGOptimizer
+from sb3_vr.core.optimizer import SVRGOptimizer, unflatten
 from sb3_vr.core.stepper import FusedStepper, make_stepper
+from sb3_vr.core.svrg import take_noise
 from sb3_vr.sb3.networks import AutogradQ, q_passes
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ _VALUES_PER_DRAW = {"cpu": 2**23, "cuda": 2**25}
 _VALUES_PER_PASS = {"cpu": 2**17, "cuda": 2**23}
 _MAX_ROWS_PER_PASS = {"cpu": 256, "cuda": 4096}
 _SHUFFLED_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
-SNAPSHOT_OVERSAMPLING = 2
+# By default, a snapshot has this many times the rows of a block.
+_OVERSAMPLING = 2
 
 
 def _map(function: Callable[[Tensor], Any], observations: Any) -> Any:
@@ -77,8 +79,8 @@ class QLearner:
         if self._svrg is not None and not self._thesis:
             self._snapshot_gradient = torch.zeros_like(self.stepper.gradient)
             self._mean_gradient = torch.zeros_like(self.stepper.gradient)
-            parts = self._snapshot_gradient.split([view.numel() for view in self.stepper.views])
-            views = [part.view_as(view) for part, view in zip(parts, self.stepper.views, strict=True)]
+            self._batches_in_mean = self._mean_gradient.new_zeros(())  # a tensor, so that a captured graph sees it
+            views = unflatten(self._snapshot_gradient, self.stepper.views)
             self._snapshot = q_passes(copy.deepcopy(model.q_net), views)
             self._snapshot.set_training_mode(True)
         self._target_addresses: list[int] = []
@@ -139,7 +141,8 @@ class QLearner:
         noise = None
         if self._snapshot is not None:
             _differentiate(self._snapshot, rows)
-            noise = self._snapshot_gradient.sub_(self._mean_gradient)
+            self._batches_in_mean += 1
+            noise = take_noise(self._snapshot_gradient, self._mean_gradient, self._batches_in_mean.reciprocal())
         self.stepper.step(self.model.max_grad_norm, noise)
         return errors
 
@@ -204,7 +207,7 @@ class QLearner:
         assert self._snapshot is not None and self._svrg is not None
         settings = self._svrg.settings
         # A block cut short takes a smaller snapshot, so that an update always costs the same.
-        full_size = settings.snapshot_rows(batch_size, SNAPSHOT_OVERSAMPLING)
+        full_size = settings.snapshot_rows(batch_size, _OVERSAMPLING * settings.snapshot_every * batch_size)
         size = max(-(-full_size * length // (settings.snapshot_every * batch_size)), 2) * batch_size
         with torch.no_grad():
             torch._foreach_copy_(list(self._snapshot.module.parameters()), list(self.online.module.parameters()))
@@ -216,7 +219,8 @@ class QLearner:
             for rows in self._draw(min(per_draw, size - start), size).split(per_pass):
                 _differentiate(self._snapshot, rows)
                 self._mean_gradient += self._snapshot_gradient
-        self.stepper.variance.new_snapshot(batch_size / size)
+        self._batches_in_mean.fill_(size / batch_size)
+        self.stepper.variance.new_snapshot(1 / (size / batch_size + length / 2))
 
     def _draw(self, count: int, rows_in_mean: int) -> Rows:
         model, buffer = self.model, self.model.replay_buffer

@@ -159,8 +159,6 @@ class STILE(PPO):
         scale = (buffer.advantages.std() + 1e-4) / (feedback.advantages.std() + 1e-8)
         buffer.imitation_advantages = feedback.advantages * np.float32(scale)
         self.current_nu = feedback.nu
-        for name, value in self.imitation.metrics.items():
-            self.logger.record(f"stile/{name}", value)
 
     def train(self) -> None:
         self.policy.set_training_mode(True)
@@ -195,6 +193,8 @@ class STILE(PPO):
             logged["clip_range_vf"] = clip_range_vf
         for name, value in logged.items():
             self.logger.record(f"train/{name}", value)
+        for name, value in self.imitation.metrics.items():
+            self.logger.record(f"stile/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def learn(

@@ -20,7 +20,7 @@ from sb3_vr.core.optimizer import SVRGOptimizer
 from sb3_vr.core.svrg import SVRGSettings
 from sb3_vr.sb3 import settings
 from sb3_vr.sb3.optimizer import SVRGAdam
-from sb3_vr.sb3.q_learner import SNAPSHOT_OVERSAMPLING, QLearner
+from sb3_vr.sb3.q_learner import QLearner
 
 SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
 
@@ -133,7 +133,7 @@ class SVRDQN(DQN):
             self.policy_kwargs = given
         optimizer = self.policy.optimizer
         if isinstance(optimizer, SVRGOptimizer) and optimizer.settings.rule == "default":
-            optimizer.settings.snapshot_rows(self.batch_size, SNAPSHOT_OVERSAMPLING)
+            optimizer.settings.snapshot_rows(self.batch_size, 0)  # refuses too small a snapshot
         elif isinstance(optimizer, SVRGOptimizer) and self.inner_batch_size > self.batch_size:
             raise ValueError(
                 f"inner_batch_size={self.inner_batch_size} exceeds batch_size={self.batch_size}, whose rows it is "

@@ -88,6 +88,8 @@ def _compare(args: argparse.Namespace, console: Console) -> int:
     device = args.device or ("cuda" if gpus else "cpu")
     # The user's modules may lie beside the study file or in the working folder, as under ``python -m``.
     sys.path += [os.getcwd(), *([str(args.study.resolve().parent)] if args.study else [])]
+    if args.ray in ("", "local"):  # Ray would start a cluster of its own
+        raise StudyError("--ray needs the address of a running cluster. To train on this machine, leave it out.")
     if args.ray:
         from sb3_vr.compare import cluster
 

@@ -180,7 +180,9 @@ class Evaluator:
                 f"The policy needs {self.wrappers} to act, but they also change the env's start or dynamics, so it "
                 "cannot be scored on the true task. Move that change into a wrapper of its own."
             )
-        self._model.predict(self._env.reset())
+        self._env.seed(self._seed_for(0))
+        observation: Any = self._env.reset()
+        self._model.predict(observation)
 
     def _seed_for(self, *purpose: int) -> int:
         """The same for every arm, and unrelated to the seeds of the training envs."""

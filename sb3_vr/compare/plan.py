@@ -8,6 +8,7 @@ import inspect
 import io
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
@@ -43,7 +44,13 @@ def _blaming(culprit: str) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except Exception as error:
-        raise StudyError(f"{culprit}: {error or type(error).__name__}") from error
+        raise StudyError(f"{culprit}: {str(error) or _raising_line(error)}") from error
+
+
+def _raising_line(error: Exception) -> str:
+    """A bare ``assert`` has no message, but its line tells the cause."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at '{frame.line}' ({frame.filename}, line {frame.lineno})"
 
 
 def resolve(study: Study) -> dict[tuple[str, str], Recipe]:
@@ -170,14 +177,8 @@ def as_cell(arm: str, recipe: Recipe, seeds: list[int]) -> Cell:
 def rehearse(arm: str, recipe: Recipe) -> None:
     """Build the envs, the model and the evaluation once, which finds the mistakes that no list of names would."""
     with _blaming(f"Arm {arm!r} on {recipe.env}"), tempfile.TemporaryDirectory() as log_folder:
-        arguments, settings = _arguments(recipe.algo), dict(recipe.hyperparams)
-        checks.known_settings(recipe.algo, settings, [*arguments, *_ZOO_KEYS])
-        for name, value in settings.items():
-            # SB3 would stumble over these only in mid-training, or never.
-            if isinstance(arguments.get(name), bool):
-                checks.flag(name, value)
-            elif isinstance(arguments.get(name), int | float) and isinstance(value, str) and not _is_word(name, value):
-                raise ValueError(f"{name}={value!r} is not valid: give a number, without quotes.")
+        settings = dict(recipe.hyperparams)
+        _check_values(recipe.algo, settings)
         if isinstance(settings.get("buffer_size"), int):
             settings["buffer_size"] = min(settings["buffer_size"], 10_000)
         small = replace(recipe, hyperparams=settings, evaluation=replace(recipe.evaluation, episodes=1))
@@ -187,11 +188,24 @@ def rehearse(arm: str, recipe: Recipe) -> None:
             evaluator.check()
 
 
-def _is_word(name: str, value: str) -> bool:
-    """Text that stands for a number: one of the zoo's schedules, or ``auto``."""
-    return value.startswith("auto") or (
-        name in ("learning_rate", "clip_range", "delta_std") and value.startswith("lin_")
-    )
+def _check_values(algo: str, settings: dict[str, Any]) -> None:
+    """SB3 would stumble over most of these only in mid-training, or never."""
+    arguments = _arguments(algo)
+    checks.known_settings(algo, settings, [*arguments, *_ZOO_KEYS])
+    for name, value in settings.items():
+        default = arguments.get(name)
+        if name in ("env", "seed", "device", "verbose", "tensorboard_log"):
+            raise ValueError(f"The study sets {name} itself. Take it out of the arm's settings.")
+        if name in ("gamma", "gae_lambda", "tau"):
+            checks.number(name, value, 0, 1)
+        elif name in ("n_envs", "n_steps", "n_epochs", "batch_size", "buffer_size"):
+            checks.integer(name, value)
+        elif name == "learning_rate" and isinstance(value, int | float):
+            checks.number(name, value)
+        elif isinstance(default, bool):
+            checks.flag(name, value)
+        elif isinstance(default, int | float) and isinstance(value, str) and not value.startswith(("lin_", "auto")):
+            raise ValueError(f"{name}={value!r} is not valid: give a number.")
 
 
 def default_baseline(study: Study) -> str:

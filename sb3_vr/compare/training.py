@@ -107,6 +107,7 @@ class _Curve(BaseCallback):
 
     def _on_training_start(self) -> None:
         self.logger.output_formats.append(self._log)
+        self._tell(0.0)
         self._resumed = self._now()
         self.add_point(self._settings.episodes)
 

@@ -84,13 +84,15 @@ class FusedStepper(Stepper):
             name: flatten([s.get(name, torch.zeros_like(p)) for s, p in zip(states, self.params, strict=True)])
             for name in ("exp_avg", "exp_avg_sq")
         }
-        self._count = self._weights.new_tensor(float(states[0].get("step", 0)))
+        # One tensor, so that one transfer reads both.
+        self._status = self._weights.new_tensor([float(states[0].get("step", 0)), 0.0])
+        self._count, self._failed = self._status.unbind()
         # Adam counts for each parameter apart, on the CPU.
         self._counts = torch.full((len(self.params),), float(self._count))
         self._published = False
         self._on_cpu = self._weights.device.type == "cpu"
-        self._failed = self._weights.new_zeros(())
         self._lr = self._weights.new_zeros(())
+        self._on_device = (0.0, float(self._count))  # the step size and count, as last written or read
         self._last: tuple[Tensor, Tensor | float] = (self.gradient, 0.0)
         self._remember_storage()
 
@@ -110,11 +112,11 @@ class FusedStepper(Stepper):
         )
 
     def begin(self) -> None:
-        if not self._on_cpu:
-            self._lr.fill_(self.optimizer.param_groups[0]["lr"])
-            self._count.fill_(float(self._counts[0]))
-        else:
-            self._count.copy_(self._counts[0])
+        wanted = (float(self.optimizer.param_groups[0]["lr"]), self._counts.tolist()[0])
+        for tensor, value, held in zip((self._lr, self._count), wanted, self._on_device, strict=True):
+            if value != held:
+                tensor.fill_(value)
+        self._on_device = wanted
 
     def step(self, max_norm: float, noise: Tensor | None = None) -> None:
         group = self.optimizer.param_groups[0]
@@ -164,11 +166,12 @@ class FusedStepper(Stepper):
         self.variance.observe(self.gradient, *self._last)
 
     def finish(self) -> None:
-        count = self._count.item()
+        count, failed = self._status.tolist()
+        self._on_device = (self._on_device[0], count)
         self._counts.fill_(count)
         if count and not self._published:
             self._publish_state()
-        if not self._on_cpu and self._failed.item():
+        if failed:
             self._failed.zero_()
             raise NonFiniteGradientError
 

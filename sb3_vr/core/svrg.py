@@ -127,6 +127,7 @@ class VarianceMeter:
         self._shared_error = 0.0
         self._snapshot_is_new = False
         self._estimate: Tensor | None = None
+        self._reading: dict[str, float] = {}
 
     def new_snapshot(self, shared_error: float) -> None:
         """:param shared_error: the variance of the snapshot's mean gradient over that of one minibatch's"""
@@ -143,11 +144,13 @@ class VarianceMeter:
                     left += weight**2 * self._shared_error * plain
                 sample = torch.stack([plain, left])
                 self._estimate = sample if self._estimate is None else self._estimate.lerp(sample, 0.05)
+                self._reading = {}
             self._previous = None
         self._updates += 1
 
     def read(self) -> dict[str, float]:
         """Moving averages over about the last 140 updates; empty before the second update."""
-        if self._estimate is None:
-            return {}
-        return dict(zip(("grad_variance_plain", "grad_variance_corrected"), self._estimate.tolist(), strict=True))
+        if self._estimate is not None and not self._reading:  # reading waits for the device
+            plain, corrected = self._estimate.tolist()
+            self._reading = {"grad_variance_plain": plain, "grad_variance_corrected": corrected}
+        return self._reading

@@ -1,6 +1,7 @@
 """SVRDQN's updates, in blocks that share one draw from the replay buffer, one target pass and one snapshot."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -110,13 +111,15 @@ class QLearner:
 
     def train(self, updates: int, batch_size: int) -> float:
         """Make ``updates`` updates, and return their mean loss."""
+        if not updates:
+            return math.nan
         model = self.model
         source = (model.replay_buffer, batch_size, model.gamma, model.double_q)
         if source != self._block_source:
             self._block.clear()
             self._block_source = source
         update = self._thesis_update if self._thesis else self._replayed_update if self._replayable else self._update
-        errors, weights = [], []
+        losses = []
         self.stepper.begin()
         try:
             for done in range(updates):
@@ -124,17 +127,14 @@ class QLearner:
                     self._start_block(self._block_length(updates, updates - done, batch_size), batch_size)
                 rows = self._block.popleft()
                 self.online.set_training_mode(True)
-                errors.append(update(rows))
-                weights.append(rows.weights)
+                losses.append(update(rows))
                 self.stepper.measure()
         except BaseException:
             self._block.clear()
             raise
         finally:
             self.stepper.finish()
-        if updates == 1:
-            return td.huber_loss(errors[0], weights[0]).item()
-        return td.huber_loss(torch.cat(errors), torch.cat(weights)).item() / updates
+        return (losses[0] if updates == 1 else torch.stack(losses).mean()).item()
 
     def _update(self, rows: Rows) -> Tensor:
         errors = _differentiate(self.online, rows)
@@ -144,7 +144,7 @@ class QLearner:
             self._batches_in_mean += 1
             noise = take_noise(self._snapshot_gradient, self._mean_gradient, self._batches_in_mean.reciprocal())
         self.stepper.step(self.model.max_grad_norm, noise)
-        return errors
+        return td.huber_loss(errors, rows.weights)
 
     def _replayed_update(self, rows: Rows) -> Tensor:
         group = self.stepper.optimizer.param_groups[0]
@@ -175,7 +175,7 @@ class QLearner:
         except BaseException:
             self._svrg.abandon_inner_loop()
             raise
-        return errors
+        return td.huber_loss(errors, rows.weights)
 
     def _block_length(self, updates_per_call: int, left_in_call: int, batch_size: int) -> int:
         """A block may run on into later calls of ``train``, but never past a target update.

@@ -2,9 +2,10 @@
 
 import functools
 import importlib.util
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -87,6 +88,9 @@ def install() -> None:
     HYPERPARAMS_CONVERTER.update(search_spaces.CONVERTERS)
     for name, wrap in (("read_hyperparameters", _wrap_reading), ("hyperparameters_optimization", _wrap_search)):
         setattr(ExperimentManager, name, wrap(getattr(ExperimentManager, name)))
+    # enjoy shrinks the replay buffer only for the names that it knows.
+    replaying = SimpleNamespace(load=functools.partial(SVRDQN.load, buffer_size=1, optimize_memory_usage=False))
+    vars(importlib.import_module("rl_zoo3.enjoy"))["ALGOS"] = ChainMap[str, Any]({"svr_dqn": replaying}, rl_zoo3.ALGOS)
     if importlib.util.find_spec("minatar") and "MinAtar/Breakout-v1" not in gym.registry:
         # By name, since importing minatar.gym loads seaborn, which takes a second.
         for game in ("asterix", "breakout", "freeway", "seaquest", "space_invaders"):
@@ -94,5 +98,7 @@ def install() -> None:
                 gym.register(
                     f"MinAtar/{game.title().replace('_', '')}-v{version}",
                     "minatar.gym:BaseEnv",
+                    # MinAtar sets no limit, and a greedy agent that idles at Seaquest's surface would hang evaluation.
+                    max_episode_steps=10_000,
                     kwargs={"game": game, "use_minimal_action_set": bool(version)},
                 )

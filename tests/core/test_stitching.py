@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -50,7 +52,7 @@ def test_paths_are_valid_and_greedy_ones_are_best(seed, horizon, epsilon):
     best = max(brute_force(i, 0, *graph, horizon) for i in starts)
     assert len(paths) == (4 if best > -np.inf else 0)
     for path in paths:
-        assert all(j in successors[i] and not terminal[i] for i, j in zip(path, path[1:], strict=False))
+        assert all(j in successors[i] and not terminal[i] for i, j in pairwise(path))
         assert terminal[path[-1]] or len(path) == horizon
     assert epsilon or not paths or rewards[paths[0]].sum() == best
 

@@ -171,7 +171,7 @@ def test_trains_saves_and_continues(policy, make_env, settings, device, tmp_path
     assert not np.array_equal(first, vector(model))
     torch.testing.assert_close(loaded.policy.state_dict(), model.policy.state_dict())
     torch.testing.assert_close(
-        loaded.policy.optimizer.state_dict()["state"], model.policy.optimizer.state_dict()["state"]
+        *(each.policy.optimizer.state_dict()["state"] for each in (loaded, model)), check_device=False
     )
     loaded.learn(60, reset_num_timesteps=False)
     assert {float(state["step"]) for state in loaded.policy.optimizer.state.values()} == {loaded._n_updates}

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+# RLlib pins the oldest gymnasium that we support, so its environment tests that too.
+RAY_TESTS := tests/rllib $(wildcard tests/compare/test_ray*.py)
+OLD_GYMNASIUM_TESTS := tests/envs tests/wrappers/test_rewards.py tests/sb3/test_stile.py
+export OMP_NUM_THREADS ?= 1
+
+.PHONY: train test lint test-main test-ray
+
+train: .venv/zoo.installed
+	.venv/bin/sb3-vr train --algo svr_dqn --env Acrobot-v1 --seed 0 --progress --log-interval -2 \
+		--eval-freq 20000 --eval-episodes 20
+
+test: lint test-main test-ray
+
+lint: .venv/all.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-main: .venv/all.installed
+	.venv/bin/pytest -q -n auto --maxprocesses 4 $(addprefix --ignore=,$(RAY_TESTS))
+
+test-ray: .venv-ray/ray.installed
+	.venv-ray/bin/pytest -q $(RAY_TESTS) $(OLD_GYMNASIUM_TESTS)
+
+# $(call install,CONSTRAINTS,EXTRAS). torch goes first, so that no other package's range picks its build.
+define install
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -c $(1) torch
+	$(@D)/bin/pip install -q -c $(1) -e '.[$(2)]'
+	touch $@
+endef
+
+.venv/zoo.installed: pyproject.toml constraints.txt
+	$(call install,constraints.txt,zoo)
+
+MAIN_EXTRAS := zoo,mujoco,atari,dev
+.venv/all.installed: pyproject.toml constraints.txt
+	$(call install,constraints.txt,$(MAIN_EXTRAS))
+
+RAY_EXTRAS := zoo,mujoco,ray,dev
+.venv-ray/ray.installed: pyproject.toml constraints-ray.txt
+	$(call install,constraints-ray.txt,$(RAY_EXTRAS))

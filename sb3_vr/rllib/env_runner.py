@@ -1,0 +1,74 @@
+"""An env runner whose scores come from true starts and the true reward."""
+
+from collections import deque
+from typing import Any
+
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+
+class TrueScoreEnvRunner(SingleAgentEnvRunner):
+    """RLlib's env runner, aware of ``VisitedStateReset`` and ``MaskedReward``. Without them it changes nothing.
+
+    Evaluation restarts no episode. Restarted training episodes are learned from, and left out of the episode metrics.
+    """
+
+    _restarts = _masks_rewards = _was_reset = False
+
+    def make_env(self) -> None:
+        super().make_env()
+        self._was_reset = False
+        self._restarts = any(self._call_envs("has_wrapper_attr", "set_restarts"))
+        # An env in a subprocess can be asked for little more than its wrappers' names.
+        self._masks_rewards = any("<MaskedReward<" in layers for layers in self._call_envs("__str__"))
+        if self._restarts:
+            self._call_envs("follow_gamma", self.config.gamma)
+            if self.config.in_evaluation:
+                self._call_envs("set_restarts", False)
+
+    def _call_envs(self, name: str, *args: Any) -> tuple[Any, ...]:
+        """Empty for a natively vectorised env, which has no wrapped envs inside."""
+        assert self.env is not None
+        call = getattr(self.env.unwrapped, "call", None)
+        return call(name, *args) if call else ()
+
+    def sample(self, **kwargs: Any) -> Any:
+        # This is how Algorithm.evaluate() borrows the training runner, where evaluation has none of its own.
+        borrowed = self._restarts and kwargs.get("num_episodes") is not None and any(self._call_envs("enabled"))
+        if borrowed:
+            self._call_envs("set_restarts", False)
+        try:
+            return super().sample(**kwargs)
+        finally:
+            if borrowed:
+                self._call_envs("set_restarts", True)
+
+    def _try_env_reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, Any]:
+        # With batch_mode="complete_episodes" RLlib gives the seed to every reset, and a seeded reset never restarts.
+        if self._restarts and self._was_reset and any(self._call_envs("enabled")):
+            seed = None
+        self._was_reset = True
+        return super()._try_env_reset(seed=seed, options=options)
+
+    def get_metrics(self) -> Any:
+        if self._restarts:
+            self._drop_restarted_episodes()
+        if self._masks_rewards:
+            # The Monitor beneath the mask has summed the true reward.
+            self._true_returns = deque(done.get_infos(-1)["episode"]["r"] for done in self._done_episodes_for_metrics)
+        return super().get_metrics()
+
+    def _drop_restarted_episodes(self) -> None:
+        scored = []
+        for episode in self._done_episodes_for_metrics:
+            restarted = bool(episode.get_infos(-1)["restarted"])
+            self.metrics.log_value(
+                ("restart", "episode_share"), float(restarted), window=self.config.metrics_num_episodes_for_smoothing
+            )
+            if restarted:
+                self._ongoing_episodes_for_metrics.pop(episode.id_, None)
+            else:
+                scored.append(episode)
+        self._done_episodes_for_metrics = scored
+
+    def _log_episode_metrics(self, length: int, ret: float, sec: float) -> None:
+        super()._log_episode_metrics(length, self._true_returns.popleft() if self._masks_rewards else ret, sec)

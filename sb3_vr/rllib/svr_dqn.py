@@ -1,0 +1,82 @@
+"""RLlib's DQN with variance-reduced gradients."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.dqn import DQN, DQNConfig
+
+from sb3_vr.core import checks
+from sb3_vr.core.svrg import SVRGSettings
+from sb3_vr.rllib import host
+from sb3_vr.rllib.env_runner import TrueScoreEnvRunner
+from sb3_vr.rllib.snapshots import SnapshotSchedule, in_learner_order
+from sb3_vr.rllib.svr_dqn_learner import SVRDQNLearner, svrg_settings
+
+_SETTINGS = [*SVRGSettings.names(), "inner_batch_size"]
+
+
+class SVRDQNConfig(DQNConfig):
+    """``DQNConfig``, whose ``training()`` also takes ``inner_batch_size`` and the settings of
+    :class:`~sb3_vr.core.svrg.SVRGSettings`, as SB3's :class:`sb3_vr.SVRDQN` does.
+    """
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or SVRDQN)
+        vars(self).update(vars(SVRGSettings()))
+        self.inner_batch_size = 32
+        self.env_runners(env_runner_cls=TrueScoreEnvRunner)
+        # Not left to get_default_learner_class: if Tune hands this config to stock DQN, the learner says so.
+        self.learners(learner_class=SVRDQNLearner)
+
+    def training(self, **settings: Any) -> "SVRDQNConfig":
+        super().training(**host.take_settings(self, settings, _SETTINGS))
+        return self
+
+    def validate(self) -> None:
+        host.check_host(self, SVRDQNLearner, _SETTINGS, DQNConfig())
+        super().validate()
+        settings = svrg_settings(self)
+        inner_batch_size = checks.integer("inner_batch_size", self.inner_batch_size)
+        if self.torch_compile_learner and self.torch_compile_learner_what_to_compile == "complete_update":
+            raise ValueError("SVRDQN's update cannot be compiled whole: leave out torch_compile_learner.")
+        if settings.rule == "default":
+            settings.snapshot_rows(self.total_train_batch_size, 0)  # refuses too small a snapshot
+        elif inner_batch_size > self.train_batch_size_per_learner:
+            raise ValueError(
+                f"inner_batch_size={inner_batch_size} exceeds train_batch_size_per_learner="
+                f"{self.train_batch_size_per_learner}, whose rows it is drawn from: lower it, or raise the batch "
+                "size (the thesis has 512)."
+            )
+        elif self._torch_grad_scaler_class or self._torch_lr_scheduler_classes:
+            raise ValueError("rule='thesis' takes no torch grad scaler or lr scheduler: give a schedule as lr instead.")
+
+
+class SVRDQN(DQN):
+    """DQN's training step, with a large draw from the replay buffer before every few minibatches."""
+
+    config: Any
+
+    @classmethod
+    def get_default_config(cls) -> SVRDQNConfig:
+        return SVRDQNConfig()
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        buffer: Any = self.local_replay_buffer
+        # RLlib leaves this generator unseeded, so that no run could be repeated.
+        buffer.rng, snapshot_rng = map(np.random.default_rng, np.random.SeedSequence(self.config.seed).spawn(2))
+        settings = svrg_settings(self.config)
+        self._snapshots = None
+        if settings.rule == "default":
+            self._snapshots = SnapshotSchedule(settings, self.learner_group, snapshot_rng)
+
+    def training_step(self) -> None:
+        buffer: Any = self.local_replay_buffer
+        with host.replaced(buffer, "sample", partial(self._draw_minibatch, buffer.sample)):
+            super().training_step()
+
+    def _draw_minibatch(self, sample: Any, **arguments: Any) -> list[Any]:
+        if self._snapshots is not None:
+            self._snapshots.before_minibatch(self.local_replay_buffer, arguments)
+        return in_learner_order(sample(**arguments), self.config.num_learners)

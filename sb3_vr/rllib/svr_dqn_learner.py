@@ -1,0 +1,144 @@
+"""SVRDQN's updates. The loss is always RLlib's own, so all its options, and a subclass's loss, are served."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from torch import Tensor
+
+from sb3_vr.core import checks
+from sb3_vr.core.optimizer import SVRGOptimizer, flatten, unflatten
+from sb3_vr.core.svrg import SVRGSettings, take_noise
+from sb3_vr.rllib.host import replaced
+
+
+def svrg_settings(config: Any) -> SVRGSettings:
+    return SVRGSettings(**{name: getattr(config, name) for name in SVRGSettings.names()})
+
+
+class _Unlogged(MetricsLogger):
+    """Each call of the loss logs its TD errors, and prioritised replay needs exactly one for each row it drew."""
+
+    def log_value(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    log_dict = log_value
+
+
+class SVRDQNLearner(DQNTorchLearner):
+    """Keeps a frozen copy of the module, its target network included, as the snapshot."""
+
+    config: Any
+    _snapshot: Any = None
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        params = self.get_parameters(self.module[module_id])
+        self._svrg = SVRGOptimizer(params, eps=config.adam_epsilon, **vars(svrg_settings(config)))
+        self._unlogged = _Unlogged()
+        self._inner_rng = np.random.default_rng(None if config.seed is None else [config.seed, self._learner_index])
+        self.register_optimizer(module_id=module_id, optimizer=self._svrg, params=params, lr_or_lr_schedule=config.lr)
+
+    def begin_snapshot(self, shared_error: float) -> None:
+        """Keep the current weights. :meth:`add_to_snapshot` then gives them their mean gradient."""
+        live: Any = self.module[DEFAULT_MODULE_ID].unwrapped()
+        if self._snapshot is None:
+            self._snapshot = copy.deepcopy(live)
+            copies = dict(zip(live.parameters(), self._snapshot.parameters(), strict=True))
+            self._trained = [param for param in self._svrg.parameters() if param.requires_grad]
+            self._copies = [copies[param] for param in self._trained]
+        self._snapshot.load_state_dict(live.state_dict())
+        self._mean_gradient = torch.zeros_like(flatten(self._trained))
+        self._batches_in_mean = 0
+        self._svrg.variance.new_snapshot(shared_error)
+
+    def add_to_snapshot(self, rows: list[Any], batches: int) -> None:
+        """:param rows: this learner's share of as many rows as ``batches`` minibatches have"""
+        with replaced(self, "metrics", self._unlogged):
+            batch = self._make_batch_if_necessary(TrainingData(episodes=rows))
+        self._noise(batch[DEFAULT_MODULE_ID], batches)
+
+    def rescale_mean_gradient(self, factor: float) -> None:
+        """Follow a change in the scale of the importance weights."""
+        self._mean_gradient.mul_(factor)
+
+    def _noise(self, batch: Any, batches: int) -> Tensor:
+        """The gradient at the snapshot, over all learners' rows, less the mean gradient, which it then joins."""
+        devices = [self._mean_gradient.device] if self._mean_gradient.is_cuda else []
+        # The generators are rewound, so the live module goes on to draw the same dropout.
+        with replaced(self, "metrics", self._unlogged), torch.random.fork_rng(devices):
+            loss = self.compute_loss_for_module(
+                module_id=DEFAULT_MODULE_ID,
+                config=self.config.get_config_for_module(DEFAULT_MODULE_ID),
+                batch=batch,
+                fwd_out=self._snapshot.forward_train(batch),
+            )
+        gradient = flatten(torch.autograd.grad(loss, self._copies, materialize_grads=True))
+        if self.distributed:
+            # As DDP averages the live gradient. With the same noise too, all learners take the same step.
+            torch.distributed.all_reduce(gradient)
+            gradient /= self.config.num_learners
+        self._batches_in_mean += batches
+        return take_noise(gradient, self._mean_gradient, batches / self._batches_in_mean)
+
+    def _uncompiled_update(self, batch: Any, **kwargs: Any) -> Any:
+        if self._svrg.settings.rule == "thesis":
+            return self._thesis_update(batch)
+        if self._snapshot is None:
+            raise RuntimeError(
+                "This learner has no snapshot, since only sb3_vr.rllib.SVRDQN draws the rows for one. Use "
+                "SVRDQNConfig().build_algo(), or give Tune the class SVRDQN in place of 'DQN'."
+            )
+        noise = dict(
+            zip(self._trained, unflatten(self._noise(batch[DEFAULT_MODULE_ID], 1), self._trained), strict=True)
+        )
+        self._svrg.host_step = lambda optimizer: optimizer.corrected_step(noise, self._clip_factor)
+        return super()._uncompiled_update(batch, **kwargs)
+
+    def postprocess_gradients(self, gradients_dict: Any) -> Any:
+        """RLlib's clipping, and what it multiplied the gradient by, so that the noise can shrink alike."""
+        params = [param for param in self._svrg.parameters() if param.grad is not None]
+        before = flatten([gradients_dict[param] for param in params])
+        processed = super().postprocess_gradients(gradients_dict)
+        after = flatten([processed[param] for param in params])
+        as_one = self.config.grad_clip_by == "global_norm"
+        self._clip_factor = (after.norm() / before.norm() if as_one else after / before).nan_to_num_(1.0)
+        return processed
+
+    def _thesis_update(self, batch: Any) -> Any:
+        """Algorithm 3.1 on one batch. Only the pass over all its rows is logged, and sets their priorities."""
+        rows = dict(batch[DEFAULT_MODULE_ID])
+        size = len(rows[Columns.REWARDS])
+        inner_size = checks.integer("inner_batch_size", self.config.inner_batch_size)
+        result = self._svrg.snapshot(self._closure(batch))
+        self._svrg.variance.new_snapshot(inner_size / size)
+        try:
+            with replaced(self, "metrics", self._unlogged):
+                for indices in self._inner_rng.integers(size, size=(self._svrg.settings.inner_steps, inner_size)):
+                    part = tree.map_structure(lambda column, taken=indices: column[taken], rows)
+                    self._svrg.step(self._closure({DEFAULT_MODULE_ID: part}))
+        except BaseException:
+            self._svrg.abandon_inner_loop()
+            raise
+        return result
+
+    def _closure(self, batch: Any) -> Callable[[], Any]:
+        def evaluate() -> Any:
+            fwd_out: Any = self.module.forward_train(batch)
+            losses = self.compute_losses(fwd_out=fwd_out, batch=batch)
+            for param, gradient in self.postprocess_gradients(self.compute_gradients(losses)).items():
+                self._params[param].grad = gradient
+            return fwd_out, losses, {}
+
+        return evaluate
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        self.metrics.log_dict(self._svrg.variance.read(), key=DEFAULT_MODULE_ID, window=1)

@@ -22,7 +22,7 @@ def _encode(value: Any) -> Any:
     if value is None or kind in (bool, int, float, str):
         return value
     if kind is list:
-        return [_encode(item) for item in value]
+        return _encode_list(value)
     if kind in (tuple, set):
         return {kind.__name__: [_encode(item) for item in value]}
     if kind is dict:
@@ -35,6 +35,16 @@ def _encode(value: Any) -> Any:
     )
 
 
+def _encode_list(items: list) -> Any:
+    """Arrays that are alike are stacked, and so are dicts, which is several times faster than one at a time."""
+    kinds = set(map(type, items)) if len(items) > 1 else set()
+    if kinds == {np.ndarray} and items[0].ndim and len({(item.shape, item.dtype) for item in items}) == 1:
+        return {"rows": _encode(np.array(items))}
+    if kinds == {dict} and items[0] and len(set(map(tuple, items))) == 1:
+        return {"columns": _encode({key: [item[key] for item in items] for key in items[0]})}
+    return [_encode(item) for item in items]
+
+
 def _decode_array(parts: list) -> Any:
     dtype, shape, data = parts
     values = np.frombuffer(base64.b64decode(data), dtype)
@@ -44,7 +54,9 @@ def _decode_array(parts: list) -> Any:
 _DECODERS: dict[str, Any] = {
     "array": _decode_array,
     "bytes": base64.b64decode,
+    "columns": lambda table: [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     "dict": dict,
+    "rows": list,
     "set": set,
     "tuple": tuple,
 }

@@ -117,6 +117,20 @@ def test_saved_states_keep_their_values_and_types():
     assert visit.origin == {"state": {"inc": 2**127}}
 
 
+@pytest.mark.parametrize(
+    "state",
+    [
+        [{"a": np.ones(2), "b": {}}, {"a": np.zeros(2), "b": {"c": 1}}],
+        [np.ones(2), np.ones(3), np.ones(2, dtype=int)],
+        [np.array(1), np.array(2)],
+        [{"a": 1}, {"b": 1}],
+        [{}, {}],
+    ],
+)
+def test_lists_of_like_and_unlike_things_come_back_the_same(state):
+    assert repr(load_starts(dump_starts(one_state(state), "task"), "task").visits[0].state) == repr(state)
+
+
 def test_loaded_starts_draw_as_the_saved_ones_do():
     saved = fit_starts(pool_of(np.random.default_rng(0).normal(size=(200, 3))), 4, seed=0)
     loaded = load_starts(dump_starts(saved, "task"), "task")

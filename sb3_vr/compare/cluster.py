@@ -1,6 +1,8 @@
 """Run jobs as Ray tasks. Settings go out and files come back through Ray, so the nodes need no shared disk."""
 
 import logging
+import signal
+import socket
 import sys
 import sysconfig
 import time
@@ -8,6 +10,7 @@ from collections import deque
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from sb3_vr.compare.jobs import Job, News, Outcome
 from sb3_vr.compare.study import StudyError
@@ -54,11 +57,16 @@ def _own_modules(names: list[str]) -> list[str]:
 
 
 def _connect(address: str, modules: list[str]) -> None:
+    on_termination = signal.getsignal(signal.SIGTERM)
     try:
+        # Ray itself tries a wrong address for many minutes.
+        if (place := urlsplit(address if "://" in address else f"//{address}")).port:
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
         runtime_env = {"py_modules": modules} if modules else None
         ray.init(address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise StudyError(f"Cannot use the Ray cluster at {address!r}: {error}") from error
+    signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler would exit while a run is being stored
 
 
 class _NodeWatch:

@@ -30,7 +30,8 @@ class Forecast:
         since, share_then = self._first_seen.setdefault(index, (now, share))
         self._left[index] = 1 - share
         self._slots = len(self._first_seen)
-        if share > share_then:
+        # A run's first steps include its start-up, and would give a wild pace.
+        if share - share_then >= 0.02 or (share > share_then and now - since > 30):
             self._paces[self._kinds[index]][index] = (now - since) / ((share - share_then) * self._steps[index])
 
     def end(self, index: int, total_seconds: float | None) -> None:

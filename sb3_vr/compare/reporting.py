@@ -1,6 +1,8 @@
 """Write a study's report: to the terminal, and as a page, plots and data files."""
 
 import base64
+import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +67,16 @@ def _print(analysis: Analysis, console: Console) -> None:
 def _print_table(table: wording.Table, console: Console) -> None:
     if not table.rows:
         return
-    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in table.header:
-        shown.add_column(heading, overflow="fold")
-    for name, *figures in table.rows:
-        shown.add_row(Text(name), *(Text(figure, _COLOURS.get(figure, "")) for figure in figures))
     if not console.is_terminal:  # a log file has no edge to wrap at
         console.width = 400
+    narrow = sum(max(map(len, column)) + 2 for column in zip(table.header, *table.rows, strict=True)) > console.width
+    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 0 if narrow else 1, 0, 0))
+    for heading in table.header:
+        shown.add_column(textwrap.fill(heading, 10) if narrow else heading, overflow="fold")
+    for name, *figures in table.rows:
+        # Where the line is too long, intervals go under their values.
+        texts = [re.sub(r" (?=[\[(]|differ|seeds)|(?<=x,) ", "\n", each) if narrow else each for each in figures]
+        shown.add_row(Text(name), *(Text(text, _COLOURS.get(text, "")) for text in texts))
     console.print(f"\n{table.title}", style="bold")
     console.print(shown)
 

@@ -77,6 +77,7 @@ def probability_of_improvement(pairs: Sequence[Pair]) -> Estimate:
         theta * (1 - theta) * (1 + ((len(a) + len(b)) / 2 - 1) * spread) / (len(a) * len(b)) for a, b in pairs
     )
     reach = stats.norm.isf(LEVEL / 2) * np.sqrt(variance) / len(pairs)
+    reach += sum(0.5 / (len(a) * len(b)) for a, b in pairs) / len(pairs) ** 2  # the chance moves in whole pairs
     plausible = np.r_[theta[np.abs(theta - observed) <= reach], observed]
     return Estimate(observed, float(plausible.min()), float(plausible.max()))
 

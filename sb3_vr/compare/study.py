@@ -96,7 +96,8 @@ def read_study_file(path: Path) -> dict[str, Any]:
 def parse_study(raw: dict[str, Any]) -> Study:
     """Check the keys of a study file. Whether its envs and algorithms exist is for ``plan`` to say."""
     try:
-        return _parse(_mapping("The study", raw, STUDY_KEYS))
+        given = _mapping("The study", raw, STUDY_KEYS)
+        return _parse({key: value for key, value in given.items() if value is not None})
     except (TypeError, ValueError) as error:
         raise StudyError(str(error)) from error
 

@@ -48,6 +48,10 @@ def _p(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def _ratios(steps: float, seconds: float) -> str:
+    return f"{_times(steps)}, {_times(seconds)}" if math.isfinite(steps) else _shown(steps, _times)
+
+
 def _judged(comparison: Comparison | None) -> list[str]:
     if comparison is None:
         return [NOTHING, NOTHING]
@@ -61,7 +65,7 @@ def score_table(env: EnvResult, baseline: str) -> Table:
         seeds = str(len(arm.seeds)) + (f" of {len(arm.cell.seeds)}" if len(arm.seeds) < len(arm.cell.seeds) else "")
         normalised = _shown(arm.normalised, _percent)
         rows.append([name, verdict, seeds, _ranged(arm.final, number), normalised, *_judged(arm.comparison)])
-    return Table(env.name, ["Arm", "Verdict", "Seeds", "Final IQM", "Normalised", "P(improvement)", "p (Holm)"], rows)
+    return Table(env.name, ["Arm", "Verdict", "Seeds", "Final IQM", "Normalised", "P(improve)", "p (Holm)"], rows)
 
 
 def cost_table(env: EnvResult) -> Table:
@@ -71,7 +75,7 @@ def cost_table(env: EnvResult) -> Table:
             name,
             _ranged(arm.steps_to_target, _count),
             _ranged(arm.seconds_to_target, _seconds),
-            f"{arm.steps_ratio:.2f}x, {arm.seconds_ratio:.2f}x" if math.isfinite(arm.steps_ratio) else NOTHING,
+            _ratios(arm.steps_ratio, arm.seconds_ratio),
             _count(arm.steps[-1]),
             _seconds(arm.seconds[-1]),
             _seconds(arm.cpu_seconds[-1]),
@@ -87,7 +91,7 @@ def cost_table(env: EnvResult) -> Table:
 
 
 def overall_table(analysis: Analysis) -> Table:
-    header = ["Arm", "Verdict", "Envs", "Normalised mean", "Normalised median", "P(improvement)", "p (Holm)"]
+    header = ["Arm", "Verdict", "Envs", "Normalised mean", "Normalised median", "P(improve)", "p (Holm)"]
     rows = [
         [
             overall.arm,
@@ -96,7 +100,7 @@ def overall_table(analysis: Analysis) -> Table:
             _ranged(overall.normalised_mean, _percent),
             _ranged(overall.normalised_median, _percent),
             *_judged(overall.comparison),
-            f"{_shown(overall.median_steps_ratio, _times)}, {_shown(overall.median_seconds_ratio, _times)}",
+            _ratios(overall.median_steps_ratio, overall.median_seconds_ratio),
         ]
         for overall in analysis.overall
     ]
@@ -139,6 +143,13 @@ def failures(analysis: Analysis) -> Iterator[tuple[str, str]]:
             yield f"{arm.cell.arm} on {arm.cell.env}, seed {seed}: {error.splitlines()[0]}", error
 
 
+def _baseline_learned_little(env: EnvResult) -> bool:
+    if env.baseline is None:
+        return False
+    final, untrained = env.baseline.final, max(arm.curve[0] for arm in env.arms.values() if arm.seeds)
+    return final.low <= env.random_score or final.value <= max(env.random_score, untrained)
+
+
 def cautions(analysis: Analysis) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     cells, results = analysis.cells, analysis.results
@@ -155,9 +166,9 @@ def cautions(analysis: Analysis) -> Iterator[str]:
             f"Up to 1 in 20 comparisons of equal arms is called different, and this study makes {len(judged)}. "
             f"Holm's correction for that would withdraw {fragile} of its verdicts on single envs."
         )
-    if weak := [env.name for env in analysis.envs if env.baseline and env.baseline.final.low <= env.random_score]:
+    if weak := [env.name for env in analysis.envs if _baseline_learned_little(env)]:
         yield (
-            f"The baseline is not clearly above random play on {', '.join(weak)}, "
+            f"The baseline is not clearly above random or untrained play on {', '.join(weak)}, "
             "so normalised scores and steps to target say little there."
         )
     if mixed := [package for package, releases in versions(analysis).items() if len(releases) > 1]:

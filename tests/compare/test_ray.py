@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -91,3 +92,13 @@ def test_a_request_that_no_node_can_hold_is_not_waited_for_in_silence(cluster, t
     assert compare([*flags.split(), "--ray", cluster.address, "-o", str(tmp_path)]) == 2
     assert "No node has the 1 CPUs and 2 GPUs that a run asks for. Add a node" in capsys.readouterr().err
     assert not ray.is_initialized()
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(tmp_path, capsys):
+    from sb3_vr.compare.cli import compare
+
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*not_listening.getsockname())
+        assert compare(["--algo", "a2c", "--env", "CartPole-v1", "--ray", address, "-o", str(tmp_path)]) == 2
+    assert f"Cannot use the Ray cluster at '{address}'" in capsys.readouterr().err

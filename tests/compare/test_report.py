@@ -91,6 +91,11 @@ def test_another_baseline_and_another_final_score(tmp_path):
     assert report([str(tmp_path), "--baseline", "nwe"]) == 2
 
 
+def test_a_baseline_that_learned_nothing_is_pointed_out(tmp_path):
+    folder = made_up_study(tmp_path, {("A", "old"): SLOW, ("B", "old"): SLOW[:, ::-1] + 10})
+    assert "random or untrained play on B," in sentences(folder)
+
+
 def test_a_win_with_more_steps_says_so(tmp_path):
     folder = made_up_study(tmp_path, {("A", "old"): SLOW, ("A", "new"): FAST}, steps_per_point={"new": 3000})
     assert "3.00x on A" in sentences(folder)

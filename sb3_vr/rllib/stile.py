@@ -57,6 +57,7 @@ class STILE(PPO):
     """
 
     config: Any
+    metrics: Any
 
     @classmethod
     def get_default_config(cls) -> STILEConfig:

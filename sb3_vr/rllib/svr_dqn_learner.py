@@ -74,7 +74,7 @@ class SVRDQNLearner(DQNTorchLearner):
         devices = [self._mean_gradient.device] if self._mean_gradient.is_cuda else []
         # The generators are rewound, so the live module goes on to draw the same dropout.
         with replaced(self, "metrics", self._unlogged), torch.random.fork_rng(devices):
-            loss = self.compute_loss_for_module(
+            loss: Any = self.compute_loss_for_module(
                 module_id=DEFAULT_MODULE_ID,
                 config=self.config.get_config_for_module(DEFAULT_MODULE_ID),
                 batch=batch,

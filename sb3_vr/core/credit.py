@@ -1,8 +1,8 @@
 """Share a reward that comes only at an episode's end among the episode's steps.
 
-A step's reward is modelled as linear in its state, its action and their squares, and fitted by ridge regression of
-episode returns on those terms' sums. Where the last state explains the returns, as in a goal task, the reward belongs
-at the end and stays there: spreading it would pay for loops.
+A step's reward is modelled as linear in its state, its action and their squares, with a prize for terminating, and
+fitted by ridge regression of episode returns on those terms' sums. Where the last state explains the returns, as in a
+goal task, the reward belongs at the end and stays there: spreading it would pay for loops.
 """
 
 from collections import deque
@@ -54,6 +54,7 @@ class ReturnCredit:
         self.error_share = 1.0
         self._state_size = state_size
         self._weights = np.zeros(1 + 2 * (state_size + action_size))
+        self._prize = 0.0
         self._centre, self._scale = self.inputs.mean.copy(), self.inputs.std
 
     @property
@@ -89,9 +90,12 @@ class ReturnCredit:
         terminated = table[:, -2:-1]
         last = (table[:, len(self._weights) : -2] - self._centre[: self._state_size]) / self._scale[: self._state_size]
         ending = np.hstack([np.ones_like(terminated), terminated, last, last * terminated])
-        if len(np.unique(returns)) <= 2 and not _follows_length(returns, sums[:, 0]):
-            return  # success or failure
-        self._weights, error = ridge(per_step, returns)
+        if len(np.unique(returns)) <= 3 and not _follows_length(returns, sums[:, 0]):
+            return  # win, draw or loss
+        # As large as a sum over steps, so that the ridge does not push the prize out onto the way to it.
+        length = sums[:, 0].mean()
+        weights, error = ridge(np.hstack([per_step, terminated * length]), returns)
+        self._weights, self._prize = weights[:-1], weights[-1] * length
         ending_error = ridge(ending, returns)[1]
         self.error_share = error / max(returns.var(), 1e-12)
         self.active = error < ending_error or ending_error > 0.25 * returns.var()
@@ -99,7 +103,9 @@ class ReturnCredit:
     def predicted(self, steps: Trajectory) -> np.ndarray:
         linear, quadratic = np.split(self._weights[1:], 2)
         z = (_inputs(steps) - self._centre) / self._scale
-        return self._weights[0] + z @ linear + (z * z - 1) @ quadratic / 2
+        rewards = self._weights[0] + z @ linear + (z * z - 1) @ quadratic / 2
+        rewards[-1] += self._prize * steps.terminated
+        return rewards
 
     def rewards(self, steps: Trajectory, episode_sums: np.ndarray | None = None) -> np.ndarray:
         """The steps' shares. Those of an ended episode also split what the model missed, so that its return stands.
@@ -110,7 +116,7 @@ class ReturnCredit:
             episode_sums = step_sums(steps)
         if episode_sums is None:
             return self.predicted(steps)
-        missed = steps.rewards[-1] - self._standardised(episode_sums) @ self._weights
+        missed = steps.rewards[-1] - self._prize * steps.terminated - self._standardised(episode_sums) @ self._weights
         return self.predicted(steps) + missed / episode_sums[0]
 
 

@@ -55,7 +55,10 @@ class SelfImitation:
         self.assembler = EpisodeAssembler(settings.horizon)
         self.store = TransitionStore(settings.store_size)
         self.best_real = PriorityBuffer(max(settings.store_best, 1))
-        self.elites = PriorityBuffer(settings.n_elites)
+        # Stitched paths outscore real ones by design, and would soon be all that is imitated.
+        self.elites = PriorityBuffer(
+            settings.n_elites, -(-settings.n_elites // 2) if settings.threshold is None else None
+        )
         self.stitcher = Stitcher(settings, self._rng) if stitches else None
         automatic = "none" if settings.nu == 0 else "model"
         self.credit = ReturnCredit(automatic if settings.credit == "auto" else settings.credit, state_size, action_size)
@@ -188,6 +191,8 @@ class SelfImitation:
         logits = self.discriminator(rows)
         self.metrics["discriminator_accuracy"] = float(np.mean((logits > 0) == labels))
 
+        if self.settings.imitation_reward == "constant":
+            logits = np.zeros_like(logits)
         survival = {"survival": 1.0, "haste": 0.0}.get(self.settings.imitation_reward)
         rewards = imitation_reward(logits[:count], (1 + self._length_correlation) / 2 if survival is None else survival)
         self.metrics["imitation_reward"] = float(rewards.mean())

@@ -26,7 +26,7 @@ class ImitationSettings:
     :param synthesis_interval: environment steps between syntheses
     :param discriminator_lr: the discriminator's step size
     :param imitation_reward: ``"survival"`` is the thesis's -log(1 - D), ``"haste"`` is log D, and ``"auto"`` mixes
-        them by whether long episodes score better
+        them by whether long episodes score better; ``"constant"``, a control, is ``"auto"`` with D held at one half
     :param credit: how a reward paid only at an episode's end is shared among its steps: by a fitted ``"model"``,
         ``"even"``-ly, or ``"none"``; ``"auto"`` is the model, unless ``nu`` is 0
     """
@@ -39,7 +39,7 @@ class ImitationSettings:
     store_size: int = 4096
     store_best: int = 5
     n_elites: int = 10
-    n_neighbours: int = 4
+    n_neighbours: int = 6
     epsilon_unused: float = 0.01
     epsilon_used: float = 0.1
     synthesis_interval: int = 8192
@@ -66,7 +66,9 @@ class ImitationSettings:
             "epsilon_used": checks.number("epsilon_used", self.epsilon_used, 0, 1),
             "synthesis_interval": checks.integer("synthesis_interval", self.synthesis_interval),
             "discriminator_lr": checks.number("discriminator_lr", self.discriminator_lr, above=True),
-            "imitation_reward": checks.choice("imitation_reward", self.imitation_reward, ("auto", "survival", "haste")),
+            "imitation_reward": checks.choice(
+                "imitation_reward", self.imitation_reward, ("auto", "survival", "haste", "constant")
+            ),
             "credit": checks.choice("credit", self.credit, ("auto", "model", "even", "none")),
         }
         self.__dict__.update(clean)

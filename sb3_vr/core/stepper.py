@@ -79,6 +79,8 @@ class FusedStepper(Stepper):
         self._weights = flatten([param.detach() for param in self.params])
         for param, view in zip(self.params, unflatten(self._weights, self.params), strict=True):
             param.data = view
+        for param, gradient in zip(self.params, self.views, strict=True):
+            param.grad = gradient  # for callbacks that watch it
         states = [optimizer.state.get(param, {}) for param in self.params]
         self._moments = {
             name: flatten([s.get(name, torch.zeros_like(p)) for s, p in zip(states, self.params, strict=True)])

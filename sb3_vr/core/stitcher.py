@@ -10,15 +10,21 @@ from sb3_vr.core.trajectories import Trajectory
 
 # Paths far better than any real episode owe their return to their jumps, and imitating them does harm.
 TARGET_GAIN, MAX_GAIN = 0.2, 0.4
+# So do paths that jump often: they circle the best-paid states, such as those just before a fall.
+TARGET_JUMP_SHARE, MAX_JUMP_SHARE = 0.05, 0.1
 # The steered threshold, in median one-step distances: its first value and its bounds.
 _FIRST_RATIO, _MIN_RATIO, _MAX_RATIO = 0.7, 0.02, 3.0
+
+
+def _scale(best: Trajectory, typical_return: float) -> float:
+    return max(abs(best.total), best.total - typical_return, 1e-8)
 
 
 def gain(path: Trajectory, best: Trajectory, typical_return: float, prefer_short: bool) -> float:
     """How far ``path`` is ahead of the best real episode, as a share; by length, where only that tells them apart."""
     if prefer_short and path.total == best.total:
         return 1 - len(path) / len(best)
-    return (path.total - best.total) / max(abs(best.total), best.total - typical_return, 1e-8)
+    return (path.total - best.total) / _scale(best, typical_return)
 
 
 class Stitcher:
@@ -85,11 +91,24 @@ class Stitcher:
         self.metrics = {"threshold": threshold, "jump_share": sum(jumps) / max(sum(map(len, paths)), 1)}
         if paths:
             self.metrics["stitched_return"] = max(path.total for path in paths)
-        if steered:
-            factor = np.exp(np.clip(1.5 * (TARGET_GAIN - max(gains, default=0.0)), -0.4, 0.2))
-            self.ratio = float(np.clip(self.ratio * factor, _MIN_RATIO, _MAX_RATIO))
         # A path without a jump is a real episode, which the buffer has seen.
-        return [p for p, n, g in zip(paths, jumps, gains, strict=True) if n and not (steered and g > MAX_GAIN)]
+        paths, jumps = [path for path, count in zip(paths, jumps, strict=True) if count], [n for n in jumps if n]
+        if not steered:
+            return paths
+        # Random choices cost the paths some return, so the table's own best tells how far the jumps can go.
+        optimum = float(table.values[0, table.column[starts]].max(initial=-np.inf))
+        lead = max([*gains, (optimum - best.total) / _scale(best, typical_return), 0.0])
+        inexact = threshold > 0
+        room = min(TARGET_GAIN - lead, 4 * (TARGET_JUMP_SHARE - self.metrics["jump_share"] * inexact))
+        self.ratio = float(np.clip(self.ratio * np.exp(np.clip(1.5 * room, -0.4, 0.2)), _MIN_RATIO, _MAX_RATIO))
+        if lead > MAX_GAIN and inexact:
+            return []
+        return [
+            path
+            for path, count in zip(paths, jumps, strict=True)
+            if count * inexact <= max(MAX_JUMP_SHARE * len(path), 1)
+            and gain(path, best, typical_return, prefer_short) <= MAX_GAIN
+        ]
 
     def _threshold(self, states: np.ndarray, next_states: np.ndarray) -> float:
         if len(stitching.distinct_rows(states)) < len(states) / 2:

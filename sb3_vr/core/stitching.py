@@ -138,7 +138,7 @@ def synthesize(
     columns = column[successors]
     used = np.zeros((n_paths, len(terminal)), bool)
     draws = rng.random((horizon, n_paths))
-    may_explore = (draws < max(epsilons)).any(axis=1)
+    may_explore = draws.min(axis=1) < max(epsilons)
     for t in range(1, horizon):
         used[paths, current] = True
         ahead = values[t].take(columns[current])

@@ -75,8 +75,8 @@ def unpack(arrays: dict[str, np.ndarray]) -> list[Trajectory]:
     states = np.split(arrays["states"], ends + np.arange(1, len(ends) + 1))
     parts = zip(states, np.split(arrays["actions"], ends), np.split(arrays["rewards"], ends), strict=True)
     return [
-        Trajectory(*(array.copy() for array in part), *flags)
-        for part, flags in zip(parts, arrays["flags"].tolist(), strict=True)
+        Trajectory(s.copy(), a.copy(), r.copy(), *flags)
+        for (s, a, r), flags in zip(parts, arrays["flags"].tolist(), strict=True)
     ]
 
 
@@ -100,14 +100,15 @@ class TransitionStore:
 
 
 class PriorityBuffer:
-    """The ``capacity`` trajectories with the highest returns, best first."""
+    """The ``capacity`` trajectories with the highest returns, best first, of which ``max_stitched`` may be stitched."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, max_stitched: int | None = None) -> None:
+        self.capacity, self.max_stitched = capacity, max_stitched
         self.trajectories: list[Trajectory] = []
 
     def offer(self, candidates: Iterable[Trajectory], prefer_short: bool = False) -> None:
         """Among equal returns the shorter wins, if ``prefer_short``; then the real one; then the newer."""
         pool = [*candidates, *self.trajectories]
         pool.sort(key=lambda t: (-t.total, len(t) * prefer_short, t.stitched))
-        self.trajectories = pool[: self.capacity]
+        admitted = [t for t in pool if t.stitched][: self.max_stitched]
+        self.trajectories = [t for t in pool if not t.stitched or t in admitted][: self.capacity]

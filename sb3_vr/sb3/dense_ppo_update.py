@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import Tensor, nn
 
 from sb3_vr.core import ppo
@@ -16,7 +16,7 @@ from sb3_vr.core.dense import DenseNet, is_dense
 from sb3_vr.core.optimizer import SVRGOptimizer
 from sb3_vr.core.policy_heads import CategoricalHead, GaussianHead
 from sb3_vr.core.stepper import FusedStepper
-from sb3_vr.sb3.networks import as_rows, reads_plain_arrays
+from sb3_vr.sb3.networks import as_rows, map_fields, row_reader
 from sb3_vr.sb3.noise import KEPT_GRADIENT_VALUES
 from sb3_vr.sb3.ppo_update import PolicyUpdate
 
@@ -52,12 +52,12 @@ class DensePolicyUpdate(PolicyUpdate):
     def fits(model: "STILE") -> bool:
         policy = model.policy
         return (
-            type(policy) is ActorCriticPolicy
+            type(policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy)
             and type(policy.mlp_extractor) is MlpExtractor
             and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
-            and model.rollout_buffer_class is RolloutBuffer
-            and type(policy.features_extractor) is FlattenExtractor
-            and reads_plain_arrays(policy)
+            and model.rollout_buffer_class in (RolloutBuffer, DictRolloutBuffer)
+            and type(policy.features_extractor) in (FlattenExtractor, CombinedExtractor)
+            and row_reader(policy) is not None
             and all(map(is_dense, _layers(policy)))
             and isinstance(policy.optimizer, torch.optim.Optimizer)
             and FusedStepper.fits(list(policy.parameters()), policy.optimizer)
@@ -73,16 +73,22 @@ class DensePolicyUpdate(PolicyUpdate):
         self._head: GaussianHead | CategoricalHead = CategoricalHead()
         if isinstance(policy.action_dist, DiagGaussianDistribution):
             self._head = GaussianHead(policy.log_std.detach().numpy(), gradients[policy.log_std].numpy())
+        self._read: Any = row_reader(policy)
         self._action_shape = (-1, *(model.action_space.shape or ()))
 
     def is_current(self) -> bool:
         return self._policy is self.model.policy and self._stepper.serves(self._policy.optimizer)
 
     def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
-        rows = as_rows(observations)
+        rows = self._read(observations)
         actions, log_probs = self._head.sample(self._actor.forward(rows))
         values = torch.from_numpy(self._critic.forward(rows))
-        return torch.from_numpy(observations), actions.reshape(self._action_shape), values, torch.from_numpy(log_probs)
+        return (
+            map_fields(torch.from_numpy, observations),
+            actions.reshape(self._action_shape),
+            values,
+            torch.from_numpy(log_probs),
+        )
 
     def _noises(self, batches: list[slice], differentiate: Callable[[slice], float]) -> Iterable[Tensor | None]:
         """For SVRGAdam: each minibatch's gradient at the epoch's first weights, less their mean."""
@@ -103,7 +109,8 @@ class DensePolicyUpdate(PolicyUpdate):
         order = np.random.permutation(count)
         rows = order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
         rows = order if buffer.generator_ready else rows
-        observations, actions = (as_rows(a.reshape(count, -1)[rows]) for a in (buffer.observations, buffer.actions))
+        observations = self._read(map_fields(lambda array: array.reshape(count, -1)[rows], buffer.observations))
+        actions = as_rows(buffer.actions.reshape(count, -1)[rows])
         true, old_log_probs, old_values, returns = (
             a.ravel()[rows] for a in (buffer.advantages, buffer.log_probs, buffer.values, buffer.returns)
         )

@@ -18,10 +18,9 @@ def has_image(space: spaces.Space) -> bool:
     return any(map(is_image, space.values())) if isinstance(space, spaces.Dict) else is_image(space)
 
 
-def _one_hot(values: np.ndarray, sizes: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(values), int(sizes.sum())), np.float32)
-    columns = (values.reshape(len(values), -1).astype(np.intp) - starts) % sizes + np.cumsum(sizes) - sizes
-    np.put_along_axis(out, columns, 1.0, axis=1)
+def _one_hot(columns: np.ndarray, width: int) -> np.ndarray:
+    out = np.zeros((len(columns), width), np.float32)
+    out[np.arange(len(columns))[:, None], columns] = 1.0
     return out
 
 
@@ -30,9 +29,12 @@ def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
     if isinstance(space, spaces.Dict):
         return np.hstack([encode_states(part, observations[key]) for key, part in space.items()])
     observations = np.asarray(observations)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return _one_hot(observations, np.ravel(sizes), np.ravel(space.start))
+    if isinstance(space, spaces.Discrete):
+        return _one_hot((observations.reshape(-1, 1).astype(np.intp) - space.start) % space.n, int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes = space.nvec.ravel().astype(np.intp)
+        places = (observations.reshape(len(observations), -1).astype(np.intp) - space.start.ravel()) % sizes
+        return _one_hot(places + sizes.cumsum() - sizes, int(sizes.sum()))
     if is_image(space):
         images = torch.from_numpy(observations.astype(np.float32))
         if images.shape[3] < images.shape[1]:

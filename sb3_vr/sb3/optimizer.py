@@ -82,7 +82,7 @@ def use_svrg(model: BaseAlgorithm, **settings: Any) -> BaseAlgorithm:
         if isinstance(old, SVRGOptimizer):
             kept |= vars(old.settings)
         arguments = (kept if is_adam else _host_adam_settings(model, model.policy)) | settings
-        groups = [{"params": group["params"], "lr": group["lr"]} for group in old.param_groups]
+        groups = [{"params": group["params"]} for group in old.param_groups]
         new = SVRGAdam(groups, old.defaults["lr"], **arguments)
         if is_adam:
             new.load_state_dict(old.state_dict())

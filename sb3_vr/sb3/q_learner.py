@@ -18,7 +18,7 @@ from sb3_vr.core.cuda_graph import ReplayedCall
 from sb3_vr.core.optimizer import SVRGOptimizer, unflatten
 from sb3_vr.core.stepper import FusedStepper, make_stepper
 from sb3_vr.core.svrg import take_noise
-from sb3_vr.sb3.networks import AutogradQ, q_passes
+from sb3_vr.sb3.networks import AutogradQ, map_fields, q_passes
 
 if TYPE_CHECKING:
     from sb3_vr.sb3.svr_dqn import SVRDQN
@@ -32,14 +32,8 @@ _SHUFFLED_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 _OVERSAMPLING = 2
 
 
-def _map(function: Callable[[Tensor], Any], observations: Any) -> Any:
-    if isinstance(observations, dict):
-        return {key: function(value) for key, value in observations.items()}
-    return function(observations)
-
-
 def _split(observations: Any, size: int) -> list[Any]:
-    parts = _map(lambda tensor: tensor.split(size), observations)
+    parts = map_fields(lambda tensor: tensor.split(size), observations)
     if isinstance(parts, dict):
         return [dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)]
     return list(parts)
@@ -54,7 +48,7 @@ class Rows(NamedTuple):
         return [Rows(*parts) for parts in zip(*(_split(field, size) for field in self), strict=True)]
 
     def take(self, indices: Tensor) -> "Rows":
-        return Rows(*(_map(lambda tensor: tensor[indices], field) for field in self))
+        return Rows(*(map_fields(lambda tensor: tensor[indices], field) for field in self))
 
 
 def _differentiate(network: AutogradQ, rows: Rows) -> Tensor:
@@ -76,6 +70,7 @@ class QLearner:
         self.online = q_passes(model.q_net, self.stepper.views)
         self._block: deque[Rows] = deque()
         self._block_source: tuple[Any, ...] = ()
+        self._collecting, self._calls_at_last_update = False, model._n_calls
         self._snapshot: AutogradQ | None = None
         if self._svrg is not None and not self._thesis:
             self._snapshot_gradient = torch.zeros_like(self.stepper.gradient)
@@ -115,9 +110,11 @@ class QLearner:
             return math.nan
         model = self.model
         source = (model.replay_buffer, batch_size, model.gamma, model.double_q)
-        if source != self._block_source:
+        # Without env steps in between, the caller is the user, who may have changed the buffer or the target.
+        self._collecting = model._n_calls != self._calls_at_last_update
+        if source != self._block_source or not self._collecting:
             self._block.clear()
-            self._block_source = source
+        self._block_source, self._calls_at_last_update = source, model._n_calls
         update = self._thesis_update if self._thesis else self._replayed_update if self._replayable else self._update
         losses = []
         self.stepper.begin()
@@ -185,11 +182,13 @@ class QLearner:
         model = self.model
         steps_per_call = model.steps_between_updates()
         later_calls = 0
-        if steps_per_call is not None:
+        if steps_per_call is not None and self._collecting:
             assert model.replay_buffer is not None
             steps_ahead = min(model.steps_to_target_update() - 1, model.replay_buffer.size() // 20)
             later_calls = steps_ahead // steps_per_call
         longest = model.snapshot_every if self._svrg is None else self._svrg.settings.snapshot_every
+        if self._snapshot is None:  # nothing is gained by holding more than one draw
+            longest = min(longest, max(self._rows_per_draw // batch_size, 1))
         return min(longest, left_in_call + later_calls * updates_per_call)
 
     def _start_block(self, length: int, batch_size: int) -> None:

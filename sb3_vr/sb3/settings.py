@@ -62,5 +62,7 @@ def check_load_overrides(
     """``load`` writes any keyword into the model, so a mistyped one would change nothing, unnoticed."""
     own = inspect.signature(BaseAlgorithm.load).parameters
     attributes = {"exploration_rate", "num_timesteps", "n_envs", "lr_schedule", "observation_space", "action_space"}
+    ours = [parent for parent in algorithm.__mro__ if issubclass(parent, BaseAlgorithm)]
+    arguments = {name for parent in ours for name in constructor_arguments(parent)}
     public = [name for name in overrides if not name.startswith("_")]
-    checks.known_settings(algorithm.__name__, public, {*constructor_arguments(algorithm), *own, *attributes, *extra})
+    checks.known_settings(algorithm.__name__, public, {*arguments, *own, *attributes, *extra})

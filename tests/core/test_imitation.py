@@ -36,6 +36,12 @@ def test_the_priority_buffer_keeps_the_best():
     assert [len(t) for t in buffer.trajectories] == [2, 4]
 
 
+def test_stitched_paths_leave_room_for_real_ones():
+    buffer = PriorityBuffer(3, max_stitched=1)
+    buffer.offer([counting(1), counting(2), counting(8, stitched=True), counting(9, stitched=True)])
+    assert [len(t) for t in buffer.trajectories] == [9, 2, 1]
+
+
 def test_long_episodes_are_ranked_in_full_stretches():
     whole, assembler, ranked, stored = counting(10, terminated=True), EpisodeAssembler(4), [], []
     for start in range(0, 10, 3):
@@ -108,6 +114,13 @@ def test_a_reward_for_the_last_state_stays_at_the_end(prize):
     rng = np.random.default_rng(0)
     episodes = [random_episode(rng, n, lambda t: prize(t) / 16, at_end=True) for n in [16] * 40]
     assert not fitted("model", episodes).active
+
+
+def test_a_prize_for_speed_pays_for_no_loop():
+    rng = np.random.default_rng(0)
+    episodes = [random_episode(rng, n, lambda t: 1 / len(t) - 0.01, at_end=True) for n in rng.integers(5, 40, 30)]
+    *on_the_way, last = fitted("model", episodes).rewards(episodes[0])
+    assert on_the_way == pytest.approx([-0.01] * len(on_the_way), abs=1e-3) and last == pytest.approx(0.99, abs=1e-3)
 
 
 def test_a_dense_reward_is_left_alone():

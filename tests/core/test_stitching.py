@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sb3_vr.core import stitching
 from sb3_vr.core.imitation_settings import ImitationSettings
-from sb3_vr.core.stitcher import MAX_GAIN, Stitcher, gain
+from sb3_vr.core.stitcher import MAX_GAIN, MAX_JUMP_SHARE, Stitcher, gain
 from sb3_vr.core.trajectories import Trajectory
 
 
@@ -105,8 +105,8 @@ def test_the_threshold_steers_towards_modest_gains():
         stitcher = Stitcher(ImitationSettings(), rng)
         stitcher.ratio = first_ratio
         kept = [path for _ in range(20) for path in stitch(pool, 30, stitcher)]
-        assert 0.05 < stitcher.metrics["stitched_return"] / best.total - 1 < MAX_GAIN
-        assert max(gain(path, best, 0.0, False) for path in kept) <= MAX_GAIN
+        assert 0 < stitcher.metrics["jump_share"] < 2 * MAX_JUMP_SHARE
+        assert 0.02 < max(gain(path, best, 0.0, False) for path in kept) <= MAX_GAIN
 
 
 def test_recurring_states_must_match_exactly():

@@ -27,6 +27,8 @@ def train_logs(model):
 
 
 SET_UPS = [
+    (lambda: "FrozenLake-v1", {}),
+    (lambda: make_vec_env(lambda: Noise(DICT), 2), {"policy": "MultiInputPolicy"}),
     (lambda: "CartPole-v1", {"ent_coef": 0.1, "clip_range": 0.01}),
     (lambda: make_vec_env("CartPole-v1", 2, wrapper_class=EpisodicReward), {"clip_range_vf": 0.01, "batch_size": 127}),
     (lambda: VecNormalize(make_vec_env("Pendulum-v1", 3, env_kwargs={"max_episode_steps": 25})), {"ent_coef": 0.1}),
@@ -47,7 +49,7 @@ SET_UPS = [
     ],
 )
 def test_nu_zero_is_stock_ppo(make_env, settings):
-    stock = PPO("MlpPolicy", make_env(), **(SMALL | settings)).learn(300)
+    stock = PPO(env=make_env(), **({"policy": "MlpPolicy"} | SMALL | settings)).learn(300)
     ours = stile(make_env(), nu=0, **settings).learn(300)
     torch.testing.assert_close(ours.policy.state_dict(), stock.policy.state_dict())
     assert train_logs(ours) == pytest.approx(train_logs(stock), abs=1e-5, rel=1e-4)

@@ -43,15 +43,16 @@ def vector(model):
         (None, {}),
         (None, {"n_steps": 3, "max_grad_norm": 0.1}),
         (None, {"policy_kwargs": {"activation_fn": torch.nn.GELU, "optimizer_class": torch.optim.RMSprop}}),
+        (spaces.MultiDiscrete([2, 3]), {}),
         (GRID, {"policy_kwargs": MINATAR}),
         (DICT, {"policy": "MultiInputPolicy"}),
     ],
 )
 def test_with_both_methods_off_it_is_dqn(space, settings, device):
-    stock = filled(DQN, Noise(space) if space else "CartPole-v1", device=device, **settings)
+    stock = filled(DQN, Noise(space) if space is not None else "CartPole-v1", device=device, **settings)
     stock.train(40, 8)
     optimizer_class = type(stock.policy.optimizer)
-    env = Noise(space) if space else "CartPole-v1"
+    env = Noise(space) if space is not None else "CartPole-v1"
     ours = filled(
         SVRDQN, env, double_q=False, optimizer_class=optimizer_class, device=device, snapshot_every=8, **settings
     )

@@ -1,0 +1,18 @@
+# The tasks' own rewards. STILE at nu 0 is PPO, to rounding, and takes half the time.
+envs:
+  Hopper-v5: 400000
+  HalfCheetah-v5: 400000
+  Walker2d-v5: 400000
+  Ant-v5: 400000
+  CartPole-v1: 50000
+seeds: 5
+first_seed: 1
+evaluation: {points: 8, episodes: 3, final_episodes: 10}
+baseline: ppo
+all_arms: {algo: stile}
+arms:
+  ppo: {hyperparams: {nu: 0}}
+  stile: {}
+  no stitching: {hyperparams: {stitching: false}}
+  constant reward: {hyperparams: {stitching: false, imitation_reward: constant}}
+  thesis settings: {config: stile_thesis}

@@ -1,0 +1,14 @@
+# SVRDQN's shipped configs against the zoo's tuned DQN, in the zoo's step budgets.
+envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3]
+seeds: 5
+first_seed: 1
+evaluation: {points: 10, episodes: 3, final_episodes: 30}
+baseline: dqn
+arms:
+  dqn: {}
+  svr_dqn: {}
+  adam: {algo: svr_dqn, optimizer: Adam}
+  # An SVRG update differentiates four minibatches' worth of rows.
+  adam 4x batch: {algo: svr_dqn, optimizer: Adam, hyperparams: {batch_size: 256}}
+  # One update on the 512 rows that the other arms' 8 updates take.
+  algorithm 3.1: {algo: svr_dqn, hyperparams: {rule: thesis, batch_size: 512, gradient_steps: 1}}

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -56,13 +56,11 @@ def constructor_arguments(algorithm: type[BaseAlgorithm]) -> set[str]:
     return names - {"self"}
 
 
-def check_load_overrides(
-    algorithm: type[BaseAlgorithm], overrides: Mapping[str, Any], extra: Iterable[str] = ()
-) -> None:
+def check_load_overrides(algorithm: type[BaseAlgorithm], overrides: Mapping[str, Any]) -> None:
     """``load`` writes any keyword into the model, so a mistyped one would change nothing, unnoticed."""
     own = inspect.signature(BaseAlgorithm.load).parameters
     attributes = {"exploration_rate", "num_timesteps", "n_envs", "lr_schedule", "observation_space", "action_space"}
     ours = [parent for parent in algorithm.__mro__ if issubclass(parent, BaseAlgorithm)]
     arguments = {name for parent in ours for name in constructor_arguments(parent)}
     public = [name for name in overrides if not name.startswith("_")]
-    checks.known_settings(algorithm.__name__, public, {*arguments, *own, *attributes, *extra})
+    checks.known_settings(algorithm.__name__, public, {*arguments, *own, *attributes})

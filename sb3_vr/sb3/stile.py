@@ -53,16 +53,31 @@ class STILE(PPO):
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str | None,
         *args: Any,
+        nu: float | None = ImitationSettings.nu,
+        stitching: bool | None = ImitationSettings.stitching,
+        threshold: float | None = ImitationSettings.threshold,
+        metric: str = ImitationSettings.metric,
+        horizon: int = ImitationSettings.horizon,
+        store_size: int = ImitationSettings.store_size,
+        store_best: int = ImitationSettings.store_best,
+        n_elites: int = ImitationSettings.n_elites,
+        n_neighbours: int = ImitationSettings.n_neighbours,
+        epsilon_unused: float = ImitationSettings.epsilon_unused,
+        epsilon_used: float = ImitationSettings.epsilon_used,
+        synthesis_interval: int = ImitationSettings.synthesis_interval,
+        discriminator_lr: float = ImitationSettings.discriminator_lr,
+        imitation_reward: str = ImitationSettings.imitation_reward,
+        credit: str = ImitationSettings.credit,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
-        checks.known_settings("STILE", kwargs, settings.constructor_arguments(STILE) | set(ImitationSettings.names()))
-        own = ImitationSettings(**{name: kwargs.pop(name) for name in ImitationSettings.names() if name in kwargs})
+        checks.known_settings("STILE", kwargs, settings.constructor_arguments(STILE))
+        own = {name: value for name, value in locals().items() if name in ImitationSettings.names()}
         kwargs |= settings.cleaned(kwargs, _RULES)
         if kwargs.get("policy_kwargs"):
             kwargs["policy_kwargs"] = dict(kwargs["policy_kwargs"])
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
-        vars(self).update(vars(own))
+        vars(self).update(own)
         self.current_nu = 0.0
         self._update: PolicyUpdate | None = None
         if _init_setup_model:
@@ -227,7 +242,7 @@ class STILE(PPO):
 
     @classmethod
     def load(cls: type[SelfSTILE], path: Any, *args: Any, **kwargs: Any) -> SelfSTILE:  # type: ignore[override]
-        settings.check_load_overrides(cls, kwargs, ImitationSettings.names())
+        settings.check_load_overrides(cls, kwargs)
         return super().load(path, *args, **kwargs)
 
     def get_parameters(self) -> dict[str, dict]:

@@ -10,7 +10,8 @@ train: .venv/zoo.installed
 	.venv/bin/sb3-vr train --algo svr_dqn --env Acrobot-v1 --seed 0 --progress --log-interval -2 \
 		--eval-freq 20000 --eval-episodes 20
 
-test: lint test-main test-ray
+# Ray has no build for Python 3.10.
+test: lint test-main $(shell $(PYTHON) -c 'import sys; print("test-ray" * (sys.version_info >= (3, 11)))')
 
 lint: .venv/all.installed
 	.venv/bin/ruff check .

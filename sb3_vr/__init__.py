@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sb3_vr.sb3.restart_callback import RestartCallback as RestartCallback
     from sb3_vr.sb3.stile import STILE as STILE
     from sb3_vr.sb3.svr_dqn import SVRDQN as SVRDQN
+    from sb3_vr.wrappers.restart_plot import plot_starts as plot_starts
     from sb3_vr.wrappers.rewards import EpisodicReward as EpisodicReward
     from sb3_vr.wrappers.rewards import MaskedReward as MaskedReward
     from sb3_vr.wrappers.visited_state_reset import VisitedStateReset as VisitedStateReset
@@ -31,6 +32,7 @@ _MODULES = {
     "SVRGAdam": "sb3.optimizer",
     "VisitedStateReset": "wrappers.visited_state_reset",
     "plot_distances": "sb3.distance_plot",
+    "plot_starts": "wrappers.restart_plot",
     "register": "zoo",
     "use_svrg": "sb3.optimizer",
 }

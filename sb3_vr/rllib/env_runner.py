@@ -6,6 +6,14 @@ from typing import Any
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 
+def _unmasked_return(episode: Any) -> float:
+    """As summed by the Monitor beneath MaskedReward."""
+    record = episode.get_infos(-1).get("episode")
+    if record is None:
+        raise ValueError("A wrapper outside MaskedReward ended an episode: put MaskedReward outside any time limit.")
+    return float(record["r"])
+
+
 class TrueScoreEnvRunner(SingleAgentEnvRunner):
     """RLlib's env runner, aware of ``VisitedStateReset`` and ``MaskedReward``. Without them it changes nothing.
 
@@ -53,8 +61,7 @@ class TrueScoreEnvRunner(SingleAgentEnvRunner):
         if self._restarts:
             self._drop_restarted_episodes()
         if self._masks_rewards:
-            # The Monitor beneath the mask has summed the true reward.
-            self._true_returns = deque(done.get_infos(-1)["episode"]["r"] for done in self._done_episodes_for_metrics)
+            self._true_returns = deque(map(_unmasked_return, self._done_episodes_for_metrics))
         return super().get_metrics()
 
     def _drop_restarted_episodes(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.learner import POLICY_LOSS_KEY
 
@@ -19,17 +20,17 @@ class MatchAdvantageScales(ConnectorV2):
     """
 
     def __call__(self, *, batch: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        for columns in batch.values():
-            if IMITATION_ADVANTAGES not in columns:
-                raise RuntimeError(
-                    "These episodes have no imitation advantages, since only sb3_vr.rllib.STILE adds them. Use "
-                    "STILEConfig().build_algo(), or give Tune the class STILE in place of 'PPO'."
-                )
-            true, imitation = (
-                columns[name][columns[Columns.LOSS_MASK]] for name in (Columns.ADVANTAGES, IMITATION_ADVANTAGES)
+        columns = batch[DEFAULT_MODULE_ID]
+        if IMITATION_ADVANTAGES not in columns:
+            raise RuntimeError(
+                "These episodes have no imitation advantages, since only sb3_vr.rllib.STILE adds them. Use "
+                "STILEConfig().build_algo(), or give Tune the class STILE in place of 'PPO'."
             )
-            scale = true.std(correction=0) / (imitation.std(correction=0) + 1e-8)
-            columns[IMITATION_ADVANTAGES] = (columns[IMITATION_ADVANTAGES] - imitation.mean()) * scale
+        true, imitation = (
+            columns[name][columns[Columns.LOSS_MASK]] for name in (Columns.ADVANTAGES, IMITATION_ADVANTAGES)
+        )
+        scale = true.std(correction=0) / (imitation.std(correction=0) + 1e-8)
+        columns[IMITATION_ADVANTAGES] = (columns[IMITATION_ADVANTAGES] - imitation.mean()) * scale
         return batch
 
 
@@ -45,7 +46,7 @@ class STILELearner(PPOTorchLearner):
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Any:
         arguments: dict[str, Any] = {"module_id": module_id, "config": config, "fwd_out": fwd_out}
-        if self.nu == 0:
+        if self.nu == 0 or module_id != DEFAULT_MODULE_ID:
             return super().compute_loss_for_module(batch=batch, **arguments)
         true = batch[Columns.ADVANTAGES]
         # With no advantages, PPO's loss is its value, entropy and KL terms alone.

@@ -40,6 +40,10 @@ class SVRDQNLearner(DQNTorchLearner):
     _snapshot: Any = None
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        if module_id != DEFAULT_MODULE_ID:  # a helper beside the Q-network, such as a curiosity model
+            if config.rule == "thesis":
+                raise ValueError(f"rule='thesis' would never update the module {module_id!r}: use the default rule.")
+            return super().configure_optimizers_for_module(module_id, config)
         params = self.get_parameters(self.module[module_id])
         self._svrg = SVRGOptimizer(params, eps=config.adam_epsilon, **vars(svrg_settings(config)))
         self._unlogged = _Unlogged()

@@ -1,9 +1,11 @@
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 from sb3_vr.rllib import SVRDQNConfig
 from sb3_vr.rllib.snapshots import SnapshotSchedule
@@ -202,6 +204,20 @@ def test_dqns_options_are_served(build, make):
     train(algo, 2)
     plain, corrected = np.square(np.diff(steps, axis=0)).sum(axis=(0, 2))
     assert 0 < corrected < 0.8 * plain
+
+
+def test_a_second_module_keeps_adam(build):
+    def with_helper(config):
+        spaces = {"observation_space": gym.spaces.Box(0, 1, (2,)), "action_space": gym.spaces.Discrete(2)}
+        helper = RLModuleSpec(learner_only=True, model_config=config.model_config, **spaces)
+        specs = {MODULE: RLModuleSpec(), "helper": helper}
+        return config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+
+    algo = build(with_helper(small_dqn()))
+    assert train(algo, 2)["learners"][MODULE]["grad_variance_corrected"] > 0
+    assert type(learner_of(algo).get_optimizer("helper")) is torch.optim.Adam
+    with pytest.raises(ValueError, match="would never update the module 'helper'"):
+        build(with_helper(small_dqn(rule="thesis", inner_batch_size=4)))
 
 
 def test_a_seed_repeats_the_run(build):

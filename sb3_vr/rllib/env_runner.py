@@ -20,6 +20,7 @@ class TrueScoreEnvRunner(SingleAgentEnvRunner):
     Evaluation restarts no episode. Restarted training episodes are learned from, and left out of the episode metrics.
     """
 
+    _done_episodes_for_metrics: list[Any]
     _restarts = _masks_rewards = _was_reset = False
 
     def make_env(self) -> None:

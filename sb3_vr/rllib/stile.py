@@ -26,7 +26,7 @@ class STILEConfig(PPOConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or STILE)
-        vars(self).update(vars(ImitationSettings()))
+        self.update_from_dict(vars(ImitationSettings()))
         self.env_runners(env_runner_cls=TrueScoreEnvRunner)
         # Not left to get_default_learner_class: if Tune hands this config to stock PPO, the learner says so.
         self.learners(learner_class=STILELearner)

@@ -23,7 +23,7 @@ class SVRDQNConfig(DQNConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or SVRDQN)
-        vars(self).update(vars(SVRGSettings()))
+        self.update_from_dict(vars(SVRGSettings()))
         self.inner_batch_size = 32
         self.env_runners(env_runner_cls=TrueScoreEnvRunner)
         # Not left to get_default_learner_class: if Tune hands this config to stock DQN, the learner says so.

@@ -33,7 +33,7 @@ from tests.rllib.cluster import loopback_cluster
 
 RESULTS = Path(__file__).parent / "results" / "rllib"
 SEEDS = (1, 2, 3)  # the settings below were chosen on seeds 100 to 102
-CARTPOLE_SOLVED, CARTPOLE_STEPS, HOPPER_STEPS = 475, 16_000, 90_000
+CARTPOLE_SOLVED, CARTPOLE_STEPS, HOPPER_STEPS = 475, 16_000, 150_000
 HOPPER_EPISODES = 30
 CARTPOLE: dict[str, Any] = {
     "lr": 1e-2,

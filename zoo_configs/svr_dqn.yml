@@ -17,12 +17,19 @@ default: &vector
 CartPole-v1:
   <<: *vector
   n_timesteps: 50000
+  n_steps: 3
   target_update_interval: 128
+  normalize: true
 
 Acrobot-v1:
   <<: *vector
-  n_steps: 3
+  learning_rate: lin_1.0e-3
+  buffer_size: 50000
+  n_steps: 2
+  gradient_steps: 16
+  target_update_interval: 128
   exploration_fraction: 0.06
+  normalize: true
 
 MountainCar-v0:
   <<: *vector

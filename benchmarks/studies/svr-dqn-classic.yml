@@ -1,8 +1,8 @@
 # SVRDQN's shipped configs against the zoo's tuned DQN, in the zoo's step budgets.
 envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3]
 seeds: 5
-first_seed: 1
-evaluation: {points: 10, episodes: 3, final_episodes: 30}
+first_seed: 11
+evaluation: {points: 10, episodes: 5, final_episodes: 50}
 baseline: dqn
 arms:
   dqn: {}
@@ -10,5 +10,8 @@ arms:
   adam: {algo: svr_dqn, optimizer: Adam}
   # An SVRG update differentiates four minibatches' worth of rows.
   adam 4x batch: {algo: svr_dqn, optimizer: Adam, hyperparams: {batch_size: 256}}
-  # One update on the 512 rows that the other arms' 8 updates take.
-  algorithm 3.1: {algo: svr_dqn, hyperparams: {rule: thesis, batch_size: 512, gradient_steps: 1}}
+  # The rows of 8 updates in one.
+  algorithm 3.1:
+    algo: svr_dqn
+    hyperparams: {rule: thesis, batch_size: 512, gradient_steps: 1}
+    per_env: {Acrobot-v1: {hyperparams: {gradient_steps: 2}}}

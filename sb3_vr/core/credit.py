@@ -93,7 +93,8 @@ class ReturnCredit:
         if len(np.unique(returns)) <= 3 and not _follows_length(returns, sums[:, 0]):
             return  # win, draw or loss
         # As large as a sum over steps, so that the ridge does not push the prize out onto the way to it.
-        length = sums[:, 0].mean()
+        # Where all episodes end alike at one length, no data tell a prize from a wage.
+        length = sums[:, 0].mean() * bool(np.ptp(sums[:, 0]) or np.ptp(terminated))
         weights, error = ridge(np.hstack([per_step, terminated * length]), returns)
         self._weights, self._prize = weights[:-1], weights[-1] * length
         ending_error = ridge(ending, returns)[1]

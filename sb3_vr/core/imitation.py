@@ -85,9 +85,9 @@ class SelfImitation:
             )
         self.states.update(states)
         self._rewarded_share += 0.2 * (float(np.mean(rewards != 0)) - self._rewarded_share)
-        episode_sums = self._record(chunks)
         last = np.zeros(len(rewards), bool)
         last[np.cumsum([len(chunk) for chunk in steps]) - 1] = True
+        episode_sums = self._record(chunks)
 
         credited = None
         if self.credit.active:
@@ -128,10 +128,21 @@ class SelfImitation:
             self.credit.fit()
         self._recent.extend((len(trajectory), trajectory.total) for trajectory in ranked)
         if ranked and np.ptp(self._recent, axis=0).all():
-            self._length_correlation = float(np.corrcoef(np.array(self._recent).T)[0, 1])
+            correlation = float(np.corrcoef(np.array(self._recent).T)[0, 1])
+            # A clumsy walker also scores best by ending early, but its ending is a fall and not a goal.
+            self._length_correlation = abs(correlation) if self._ending_is_punished() else correlation
         for buffer in (self.best_real, self.elites):
             buffer.offer(ranked[::-1], self._prefer_short)
         return episode_sums
+
+    def _ending_is_punished(self) -> bool:
+        """Whether terminal steps pay clearly less than others, in a task that pays as it goes."""
+        stored = self.store.trajectories
+        endings = [t.rewards[-1] for t in stored if t.terminated]
+        if not (endings and self.credit.paid_early):
+            return False
+        rewards = np.concatenate([t.rewards for t in stored])
+        return bool(np.mean(endings) < rewards.mean() - rewards.std() / 4)
 
     @property
     def _prefer_short(self) -> bool:
@@ -193,8 +204,10 @@ class SelfImitation:
 
         if self.settings.imitation_reward == "constant":
             logits = np.zeros_like(logits)
-        survival = {"survival": 1.0, "haste": 0.0}.get(self.settings.imitation_reward)
-        rewards = imitation_reward(logits[:count], (1 + self._length_correlation) / 2 if survival is None else survival)
+        survival = {"survival": 1.0, "haste": 0.0}.get(
+            self.settings.imitation_reward, (1 + self._length_correlation) / 2
+        )
+        rewards = imitation_reward(logits[:count], survival)
         self.metrics["imitation_reward"] = float(rewards.mean())
         # Scaled so that values are of order one, whatever the discount.
         rewards *= 4 * max(1 - gamma, 1 / self.settings.horizon)

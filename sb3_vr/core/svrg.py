@@ -14,6 +14,8 @@ from sb3_vr.core import checks
 
 MAX_SNAPSHOT_SIZE = 10_000_000
 MAX_SNAPSHOT_EVERY = 10_000
+# SVRDQN's defaults: its snapshot's rows over those of the updates that share it, and the thesis rule's b.
+OVERSAMPLING, INNER_BATCH_SIZE = 2, 32
 
 
 class NonFiniteGradientError(FloatingPointError, ValueError):

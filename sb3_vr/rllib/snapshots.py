@@ -8,11 +8,9 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.rllib.utils.minibatch_utils import ShardEpisodesIterator
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
-from sb3_vr.core.svrg import SVRGSettings
+from sb3_vr.core.svrg import OVERSAMPLING, SVRGSettings
 from sb3_vr.rllib.host import on_learners
 
-# By default, a snapshot has this many times the rows of the updates that it serves.
-_OVERSAMPLING = 2
 _FEWEST_BATCHES = 8
 # A snapshot cannot hold the transitions collected after it, so it ends when those are this share of the buffer.
 _NEW_SHARE = 0.05
@@ -73,7 +71,7 @@ class SnapshotSchedule:
     def _take_snapshot(self, buffer: Any, arguments: dict[str, Any], lifetime: float) -> None:
         """:param lifetime: the updates that it is expected to serve; fewer get a smaller one, to keep the cost level"""
         batch_size, every = arguments["num_items"], self._settings.snapshot_every
-        full = -(-self._settings.snapshot_rows(batch_size, _OVERSAMPLING * every * batch_size) // batch_size)
+        full = -(-self._settings.snapshot_rows(batch_size, OVERSAMPLING * every * batch_size) // batch_size)
         batches = max(round(full * lifetime / every), min(full, _FEWEST_BATCHES))
         # The buffer's own sampler gives the minibatches' distribution and weights. It runs on a copy that shares the
         # rows, so that it leaves no trace in the generator, the metrics or the indices that await priorities.

@@ -7,7 +7,7 @@ import numpy as np
 from ray.rllib.algorithms.dqn import DQN, DQNConfig
 
 from sb3_vr.core import checks
-from sb3_vr.core.svrg import SVRGSettings
+from sb3_vr.core.svrg import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.rllib import host
 from sb3_vr.rllib.env_runner import TrueScoreEnvRunner
 from sb3_vr.rllib.snapshots import SnapshotSchedule, in_learner_order
@@ -24,7 +24,7 @@ class SVRDQNConfig(DQNConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or SVRDQN)
         self.update_from_dict(vars(SVRGSettings()))
-        self.inner_batch_size = 32
+        self.inner_batch_size = INNER_BATCH_SIZE
         self.env_runners(env_runner_cls=TrueScoreEnvRunner)
         # Not left to get_default_learner_class: if Tune hands this config to stock DQN, the learner says so.
         self.learners(learner_class=SVRDQNLearner)

@@ -17,7 +17,7 @@ from sb3_vr.core import td
 from sb3_vr.core.cuda_graph import ReplayedCall
 from sb3_vr.core.optimizer import SVRGOptimizer, unflatten
 from sb3_vr.core.stepper import FusedStepper, make_stepper
-from sb3_vr.core.svrg import take_noise
+from sb3_vr.core.svrg import OVERSAMPLING, take_noise
 from sb3_vr.sb3.networks import AutogradQ, map_fields, q_passes
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ _VALUES_PER_DRAW = {"cpu": 2**23, "cuda": 2**25}
 _VALUES_PER_PASS = {"cpu": 2**17, "cuda": 2**23}
 _MAX_ROWS_PER_PASS = {"cpu": 256, "cuda": 4096}
 _SHUFFLED_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
-# By default, a snapshot has this many times the rows of a block.
-_OVERSAMPLING = 2
 
 
 def _split(observations: Any, size: int) -> list[Any]:
@@ -206,7 +204,7 @@ class QLearner:
         assert self._snapshot is not None and self._svrg is not None
         settings = self._svrg.settings
         # A block cut short takes a smaller snapshot, so that an update always costs the same.
-        full_size = settings.snapshot_rows(batch_size, _OVERSAMPLING * settings.snapshot_every * batch_size)
+        full_size = settings.snapshot_rows(batch_size, OVERSAMPLING * settings.snapshot_every * batch_size)
         size = max(-(-full_size * length // (settings.snapshot_every * batch_size)), 2) * batch_size
         with torch.no_grad():
             torch._foreach_copy_(list(self._snapshot.module.parameters()), list(self.online.module.parameters()))

@@ -134,6 +134,9 @@ class Shadow:
         originals = {name: value for name, value in vars(model).items() if _members(value)}
         with _DetachOnCopy():
             self._networks = copy.deepcopy(originals, copies)
+        for module in copies.values():
+            if isinstance(module, nn.RNNBase):
+                module.flatten_parameters()  # cuDNN wants the weights in one block, and a copy scatters them
         for optimizer, recorder in recorders.items():
             params = [param for group in optimizer.param_groups for param in group["params"]]
             recorder.params += [copies[id(param)] for param in params if id(param) in copies]

@@ -17,7 +17,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_vr.core import checks
 from sb3_vr.core.dense import one_blas_thread
 from sb3_vr.core.optimizer import SVRGOptimizer
-from sb3_vr.core.svrg import SVRGSettings
+from sb3_vr.core.svrg import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.sb3 import settings
 from sb3_vr.sb3.optimizer import SVRGAdam
 from sb3_vr.sb3.q_learner import QLearner
@@ -90,7 +90,7 @@ class SVRDQN(DQN):
         snapshot_size: int | None = SVRGSettings.snapshot_size,
         inner_lr: float = SVRGSettings.inner_lr,
         inner_steps: int = SVRGSettings.inner_steps,
-        inner_batch_size: int = 32,
+        inner_batch_size: int = INNER_BATCH_SIZE,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:

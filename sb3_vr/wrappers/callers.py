@@ -13,6 +13,7 @@ import gymnasium as gym
 
 _SCORING_SCRIPTS = tuple(os.path.join("rl_zoo3", name) for name in ("enjoy.py", "record_video.py"))
 _SB3_IN_PROCESS = os.path.join("vec_env", "dummy_vec_env.py")
+_RLLIB_RUNNER = os.path.join("rllib", "env", "single_agent_env_runner.py")
 _SB3_WORKER = os.path.join("vec_env", "subproc_vec_env.py")
 
 
@@ -45,6 +46,13 @@ def find_callers(env: gym.Env) -> Callers:
             break
         elif function == "_worker" and file.endswith(_SB3_WORKER):
             callers.in_vec_env = callers.in_worker = True
+            break
+        elif file.endswith(_RLLIB_RUNNER):
+            if not hasattr(frame.f_locals.get("self"), "_restarts"):
+                raise RuntimeError(
+                    "RLlib's own env runner would count restarted episodes in its scores. With VisitedStateReset, set "
+                    "config.env_runners(env_runner_cls=sb3_vr.rllib.TrueScoreEnvRunner)."
+                )
             break
         frame = frame.f_back
     return callers

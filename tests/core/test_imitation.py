@@ -116,6 +116,12 @@ def test_a_reward_for_the_last_state_stays_at_the_end(prize):
     assert not fitted("model", episodes).active
 
 
+def test_equal_lengths_give_no_prize():
+    rng = np.random.default_rng(0)
+    episodes = [random_episode(rng, 20, running, at_end=True) for _ in range(30)]
+    np.testing.assert_allclose(fitted("model", episodes).rewards(episodes[0]), running(episodes[0]), atol=0.01)
+
+
 def test_a_prize_for_speed_pays_for_no_loop():
     rng = np.random.default_rng(0)
     episodes = [random_episode(rng, n, lambda t: 1 / len(t) - 0.01, at_end=True) for n in rng.integers(5, 40, 30)]
@@ -149,6 +155,12 @@ def test_the_reward_pays_for_survival_only_where_the_task_does(step_reward):
     rng = np.random.default_rng(0)
     imitation, _ = learn([random_episode(rng, length, lambda _: step_reward) for length in range(5, 30)])
     assert np.sign(imitation.metrics["imitation_reward"]) == step_reward
+
+
+def test_a_costly_walk_that_ends_in_a_fall_is_no_race():
+    rng = np.random.default_rng(0)
+    imitation, _ = learn([random_episode(rng, n, lambda t: [-1] * (len(t) - 1) + [-2]) for n in range(5, 30)])
+    assert imitation.metrics["imitation_reward"] > 0
 
 
 def test_nothing_is_imitated_before_a_first_success():

@@ -18,8 +18,9 @@ def extremes(figures):
     return {figures[name] for name in ("episode_return_min", "episode_return_max", "episode_return_mean")}
 
 
-def test_rllibs_own_runner_would_count_restarted_episodes(build):
-    assert train(build(small_ppo(PPOConfig, "Corridor")), 2)["env_runners"]["episode_return_min"] < Corridor.LENGTH
+def test_rllibs_own_runner_is_refused(build):
+    with pytest.raises(RuntimeError, match="TrueScoreEnvRunner"):
+        train(build(small_ppo(PPOConfig, "Corridor")), 2)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ Both optimizers go on from the same partly trained model, on one thread.
 import io
 import sys
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,23 @@ def seconds(model: Any) -> float:
     return time.process_time() - began
 
 
-def measure(cls: Any) -> tuple[float, float]:
+def logged_share_left(model: Any) -> float:
+    logs = model.logger.name_to_value
+    return logs["train/grad_variance_corrected"] / logs["train/grad_variance_plain"]
+
+
+def share_left_at_fixed_weights(model: Any) -> float:
+    """Half way through a snapshot period, with learning stopped, so that only the minibatch varies."""
+    model.train(gradient_steps=16, batch_size=model.batch_size)
+    model.lr_schedule, model.tau = lambda _: 0.0, 0.0
+    for optimizer in model.train.source.optimizers:
+        optimizer.settings = replace(optimizer.settings, snapshot_every=1000)
+        optimizer.variance._estimate = None
+    model.train(gradient_steps=140, batch_size=model.batch_size)
+    return logged_share_left(model)
+
+
+def measure(cls: Any) -> tuple[float, float, float | None]:
     env = make_vec_env(
         "CartPole-v1" if cls in CARTPOLE else "Pendulum-v1",
         wrapper_class=(lambda env: ActionMasker(env, lambda _: np.ones(2, bool))) if cls is MaskablePPO else None,
@@ -53,14 +70,15 @@ def measure(cls: Any) -> tuple[float, float]:
     times = np.array([[seconds(adam), seconds(svrg)] for _ in range(3)]).min(axis=0)
     if not off_policy:
         svrg.learn(1)  # the timed epochs overfit one rollout
-    logs = svrg.logger.name_to_value
-    return times[1] / times[0], logs["train/grad_variance_corrected"] / logs["train/grad_variance_plain"]
+    logged = logged_share_left(svrg)
+    return times[1] / times[0], logged, share_left_at_fixed_weights(svrg) if off_policy else None
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print("| Algorithm | Cost over Adam | Variance removed |\n|---|---|---|")
+    print("| Algorithm | Cost over Adam | Variance removed, as logged | At fixed weights |\n|---|---|---|---|")
     for algorithm in CARTPOLE + PENDULUM:
         if algorithm.__name__ in sys.argv or len(sys.argv) == 1:
-            cost, left = measure(algorithm)
-            print(f"| {algorithm.__name__} | {cost:.1f} | {1 - left:.0%} |", flush=True)
+            cost, logged, fixed = measure(algorithm)
+            removed = f"{1 - logged:.0%} | {'' if fixed is None else f'{1 - fixed:.0%}'}"
+            print(f"| {algorithm.__name__} | {cost:.1f} | {removed} |", flush=True)

@@ -198,8 +198,8 @@ class RolloutNoise(NoiseSource):
         assert self._shadow is not None
 
         def get(batch_size: int | None = None) -> Iterator[Any]:
-            # TRPO asks for the whole rollout, for its actor, before the critic's minibatches.
-            return self._buffer.get(None) if batch_size is None else iter(batches)
+            # TRPO asks for the whole rollout, for its actor, before the critic's minibatches. Any rows will do.
+            return iter(self._epoch[:1] if batch_size is None else batches)
 
         with random_streams_kept(self.model.device):
             found = self._shadow.gradients(

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 # YAML 1.1 wants a point and a signed exponent, so it reads 1e-3 and 1.5e6 as text.
-_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COUNTS = {
     *("batch_size", "buffer_size", "frame_stack", "gradient_steps", "learning_starts", "n_envs", "n_epochs"),
     *("n_steps", "n_timesteps", "target_update_interval", "train_freq"),
@@ -15,10 +15,10 @@ _COUNTS = {
 
 
 def with_numbers(settings: dict[str, Any]) -> dict[str, Any]:
-    """``settings`` with scientific notation read as numbers, and whole counts as integers."""
+    """``settings`` with numbers that came as text read as numbers, and whole counts as integers."""
     result = dict(settings)
     for name, value in settings.items():
-        if isinstance(value, str) and _SCIENTIFIC.fullmatch(value.strip()):
+        if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
             result[name] = value = float(value)
         if name in _COUNTS and isinstance(value, float) and value.is_integer():
             result[name] = int(value)

@@ -1,6 +1,5 @@
 PYTHON ?= python3
 # RLlib pins the oldest gymnasium that we support, so its environment tests that too.
-RAY_TESTS := tests/rllib $(wildcard tests/compare/test_ray*.py)
 OLD_GYMNASIUM_TESTS := tests/envs tests/wrappers/test_rewards.py tests/sb3/test_stile.py
 export OMP_NUM_THREADS ?= 1
 
@@ -20,10 +19,12 @@ lint: .venv/all.installed
 	.venv/bin/lint-imports
 
 test-main: .venv/all.installed
-	.venv/bin/pytest -q -n auto --maxprocesses 4 $(addprefix --ignore=,$(RAY_TESTS))
+	.venv/bin/pytest -q -n auto --maxprocesses 4 --ignore tests/rllib --ignore tests/compare/test_ray.py
 
+# Two runs, since a process can join only one cluster.
 test-ray: .venv-ray/ray.installed
-	.venv-ray/bin/pytest -q $(RAY_TESTS) $(OLD_GYMNASIUM_TESTS)
+	.venv-ray/bin/pytest -q tests/compare/test_ray.py $(OLD_GYMNASIUM_TESTS)
+	.venv-ray/bin/pytest -q tests/rllib
 
 # $(call install,CONSTRAINTS,EXTRAS). torch goes first, so that no other package's range picks its build.
 define install

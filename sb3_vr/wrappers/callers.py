@@ -47,8 +47,8 @@ def find_callers(env: gym.Env) -> Callers:
         elif function == "_worker" and file.endswith(_SB3_WORKER):
             callers.in_vec_env = callers.in_worker = True
             break
-        elif file.endswith(_RLLIB_RUNNER):
-            if not hasattr(frame.f_locals.get("self"), "_restarts"):
+        elif file.endswith(_RLLIB_RUNNER) and "self" in frame.f_locals:
+            if not hasattr(frame.f_locals["self"], "_restarts"):
                 raise RuntimeError(
                     "RLlib's own env runner would count restarted episodes in its scores. With VisitedStateReset, set "
                     "config.env_runners(env_runner_cls=sb3_vr.rllib.TrueScoreEnvRunner)."

@@ -57,5 +57,6 @@ def encoded_size(space: spaces.Space) -> int:
     """Without ``space.sample()``, which would move a seeded space's generator."""
     if isinstance(space, spaces.Dict):
         return sum(map(encoded_size, space.values()))
-    assert space.shape is not None
+    if space.shape is None:
+        raise ValueError(f"STILE, like PPO, does not take {space}: wrap the env in gymnasium's FlattenObservation.")
     return encode_states(space, np.zeros((1, *space.shape), space.dtype)).shape[1]

@@ -1,5 +1,6 @@
 """The link from SVRGAdam to one SB3 model. No class and no other model is touched."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import Tensor
 
 from sb3_vr.core.optimizer import SVRGOptimizer, unflatten
+from sb3_vr.core.svrg import SVRGSettings
 from sb3_vr.sb3.noise import CannotServeError, NoiseSource, ReplayNoise, RolloutNoise
 from sb3_vr.sb3.shadow import UnclippedGradients, optimizers_of
 
@@ -81,6 +83,13 @@ class Link:
         if isinstance(self.model, OffPolicyAlgorithm):
             return ReplayNoise(self.model, optimizers)
         if isinstance(self.model, OnPolicyAlgorithm):
+            settings = optimizers[0].settings
+            if settings.snapshot_size is not None or settings.snapshot_every != SVRGSettings.snapshot_every:
+                warnings.warn(
+                    f"snapshot_size and snapshot_every have no effect on {type(self.model).__name__}, which takes a "
+                    "snapshot of its whole rollout at each epoch: leave them out.",
+                    stacklevel=2,
+                )
             return RolloutNoise(self.model, optimizers)
         raise CannotServeError(self.model, "it has neither a replay buffer nor a rollout buffer")
 

@@ -129,6 +129,8 @@ class SVRDQN(DQN):
         self.policy_kwargs = given | self._optimizer_arguments(svrg_settings)
         try:
             super()._setup_model()
+        except MemoryError as error:
+            raise ValueError(f"buffer_size={self.buffer_size:,} does not fit in memory: lower it. {error}") from error
         finally:
             self.policy_kwargs = given
         optimizer = self.policy.optimizer

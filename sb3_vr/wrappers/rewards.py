@@ -1,5 +1,6 @@
-"""Wrappers that make a reward harder to learn from. A Monitor beneath them still scores the true reward."""
+"""Wrappers that make a reward harder to learn from. Scores stay those of the true reward."""
 
+from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_vr.core import checks
+from sb3_vr.wrappers.callers import find_callers
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -41,10 +43,24 @@ class _UnlistedMonitor(Monitor):
         return self.env.spec
 
 
+class _TrueRewards(list[float]):
+    """Stands as the list of rewards in a Monitor outside ``MaskedReward``, and puts back what that withheld."""
+
+    def __init__(self, masked: "MaskedReward", rewards: Iterable[float] = ()) -> None:
+        super().__init__(rewards)
+        self._masked = masked
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _TrueRewards, (self._masked, list(self))  # a copy must not go through append
+
+    def append(self, reward: float) -> None:
+        super().append(reward + self._masked.withheld)
+
+
 class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Zeroes each reward with a probability.
 
-    Scores stay true. If the env has no Monitor yet, this puts one beneath itself, since SB3's would go on top.
+    A Monitor on either side scores the true reward. If the env has none yet, this puts one beneath itself.
 
     :param probability: the chance that a step's reward is withheld
     """
@@ -54,12 +70,19 @@ class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.probability = checks.number("probability", probability, 0, 1)
         gym.Wrapper.__init__(self, env if is_wrapped(env, Monitor) else _UnlistedMonitor(env))
         self._rng = np.random.default_rng()
+        self.withheld = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
+        layer = find_callers(self).outermost
+        while layer is not self and isinstance(layer, gym.Wrapper):
+            if isinstance(layer, Monitor) and is_wrapped(layer, MaskedReward):
+                layer.rewards = _TrueRewards(self)
+            layer = layer.env
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, 0.0 if self._rng.random() < self.probability else reward, terminated, truncated, info
+        self.withheld = float(reward) if self._rng.random() < self.probability else 0.0
+        return observation, float(reward) - self.withheld, terminated, truncated, info

@@ -21,6 +21,7 @@ from sb3_vr.sb3 import noise
 from sb3_vr.sb3.shadow import optimizers_of
 from tests.toy_envs import DICT, Noise
 
+pytestmark = pytest.mark.filterwarnings("ignore:snapshot_size and snapshot_every")
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
@@ -253,6 +254,11 @@ def test_models_that_it_cannot_serve(draws, steps, message):
     model.set_logger(Logger(None, []))
     with pytest.raises(RuntimeError, match=f"cannot serve Odd.*{message}"):
         model.train(1, 16)
+
+
+def test_a_setting_without_effect_is_named():
+    with pytest.warns(UserWarning, match="snapshot_size.*no effect on PPO"):
+        build(PPO, {"snapshot_size": 512}).learn(64)
 
 
 def test_refusals():

@@ -270,6 +270,7 @@ def test_text_and_numpy_numbers(tmp_path):
     ("settings", "message"),
     [
         ({"env": "Pendulum-v1"}, "Discrete.*Box.*SAC"),
+        ({"buffer_size": 10**15}, "buffer_size=.*lower it"),
         ({"batch_size": 0}, "batch_size=0"),
         ({"snapshot_size": 16}, "snapshot_size=16.*batch_size=32"),
         ({"snapshot_size": 10**12}, "10,000,000"),

@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_vr import EpisodicReward, MaskedReward
 
@@ -25,8 +26,21 @@ def test_masked_reward_withholds_a_share_and_repeats_under_a_seed():
     assert rewards(gym.make(env.spec)) == masked.tolist()
 
 
-def test_scores_come_from_the_true_reward():
-    model = PPO("MlpPolicy", MaskedReward(gym.make("CartPole-v1")), n_steps=128, n_epochs=1, device="cpu").learn(128)
+def masked_cartpole():
+    return MaskedReward(gym.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        masked_cartpole,
+        lambda: make_vec_env(masked_cartpole),
+        lambda: make_vec_env("CartPole-v1", wrapper_class=MaskedReward),
+    ],
+)
+def test_scores_come_from_the_true_reward(make_env):
+    model = PPO("MlpPolicy", make_env(), n_steps=128, n_epochs=1, device="cpu").learn(128)
+    assert model.rollout_buffer.rewards.mean() < 0.5
     assert model.ep_info_buffer and all(episode["r"] == episode["l"] for episode in model.ep_info_buffer)
 
 

@@ -50,7 +50,7 @@ def find_callers(env: gym.Env) -> Callers:
         elif file.endswith(_RLLIB_RUNNER) and "self" in frame.f_locals:
             if not hasattr(frame.f_locals["self"], "_restarts"):
                 raise RuntimeError(
-                    "RLlib's own env runner would score restarted episodes and masked rewards. With these wrappers, set "
+                    "RLlib's own env runner would score restarted episodes and masked rewards: set "
                     "config.env_runners(env_runner_cls=sb3_vr.rllib.TrueScoreEnvRunner)."
                 )
             break

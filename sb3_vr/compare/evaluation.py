@@ -17,6 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_vr.compare.study import Evaluation, as_list
+from sb3_vr.wrappers.restart_shim import layers_of
 
 # Ends the episodes of an env that has no time limit: Atari's usual 30 minutes, in agent steps.
 FALLBACK_STEP_LIMIT = 27_000
@@ -127,11 +128,8 @@ def agent_wrappers(wrappers: Any, make_env: Callable[[], gym.Env]) -> list[Any]:
     return kept
 
 
-def _layers(env: gym.Env, kind: type) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, kind):
-            yield env
-        env = env.env
+def _layers(env: gym.Env, kind: type) -> list[Any]:
+    return [layer for layer in layers_of(env) if isinstance(layer, kind)]
 
 
 class Evaluator:

@@ -92,9 +92,9 @@ class Stitcher:
         if paths:
             self.metrics["stitched_return"] = max(path.total for path in paths)
         # A path without a jump is a real episode, which the buffer has seen.
-        paths, jumps = [path for path, count in zip(paths, jumps, strict=True) if count], [n for n in jumps if n]
+        joined = [(path, count, ahead) for path, count, ahead in zip(paths, jumps, gains, strict=True) if count]
         if not steered:
-            return paths
+            return [path for path, _, _ in joined]
         # Random choices cost the paths some return, so the table's own best tells how far the jumps can go.
         optimum = float(table.values[0, table.column[starts]].max(initial=-np.inf))
         lead = max([*gains, (optimum - best.total) / _scale(best, typical_return), 0.0])
@@ -105,9 +105,8 @@ class Stitcher:
             return []
         return [
             path
-            for path, count in zip(paths, jumps, strict=True)
-            if count * inexact <= max(MAX_JUMP_SHARE * len(path), 1)
-            and gain(path, best, typical_return, prefer_short) <= MAX_GAIN
+            for path, count, ahead in joined
+            if count * inexact <= max(MAX_JUMP_SHARE * len(path), 1) and ahead <= MAX_GAIN
         ]
 
     def _threshold(self, states: np.ndarray, next_states: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """Wrappers that make a reward harder to learn from. Scores stay those of the true reward."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_vr.core import checks
 from sb3_vr.wrappers.callers import find_callers
+from sb3_vr.wrappers.restart_shim import layers_of
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -75,11 +77,10 @@ class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
-        layer = find_callers(self).outermost
-        while layer is not self and isinstance(layer, gym.Wrapper):
-            if isinstance(layer, Monitor) and is_wrapped(layer, MaskedReward):
+        layers = layers_of(find_callers(self).outermost)
+        for layer in takewhile(lambda layer: layer is not self, layers):
+            if isinstance(layer, Monitor):
                 layer.rewards = _TrueRewards(self)
-            layer = layer.env
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsFloat
@@ -17,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_vr.compare.study import Evaluation, as_list
+from sb3_vr.core.randomness import random_streams_kept, seed_random_streams
 from sb3_vr.wrappers.restart_shim import layers_of
 
 # Ends the episodes of an env that has no time limit: Atari's usual 30 minutes, in agent steps.
@@ -30,19 +30,10 @@ Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 @contextmanager
 def private_randomness(seed: int) -> Iterator[None]:
     """Seed the global generators, and afterwards put them back as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(gpus):
-        random.seed(seed)
-        np.random.seed(seed)
-        # torch.manual_seed would also queue a seed for GPUs that are not in use yet.
-        for generator in [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]:
-            generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
+    with random_streams_kept(device):
+        seed_random_streams(seed, device)
+        yield
 
 
 class _Scorekeeper(gym.Wrapper):

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor
 from torch.optim import Optimizer
 
 from sb3_vr.core.optimizer import SVRGOptimizer
+from sb3_vr.core.randomness import random_streams_kept, seed_random_streams, set_torch_random_state, torch_random_state
 from sb3_vr.core.svrg import take_noise
 from sb3_vr.sb3.features import has_image
-from sb3_vr.sb3.shadow import BufferStandIn, Shadow, random_streams_kept, set_torch_random_state, torch_random_state
+from sb3_vr.sb3.shadow import BufferStandIn, Shadow
 
 _VALUES_PER_PASS = 2**21
 _MAX_ROWS_PER_PASS = 512
@@ -134,11 +134,7 @@ class ReplayNoise(NoiseSource):
         has_batch_norm = any("running_" in name for name, _ in self.model.policy.named_buffers())
         per_pass = size if has_batch_norm or costly_rows else min(max(fitting, size), rows)
         passes = -(-rows // per_pass)
-        seed = int(self._seeds.integers(2**32))
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        if self.model.device.type == "cuda":
-            torch.cuda.default_generators[self.model.device.index or torch.cuda.current_device()].manual_seed(seed)
+        seed_random_streams(int(self._seeds.integers(2**32)), self.model.device)
         means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)
         for _ in range(passes):
             batch = self._buffer.sample(per_pass, *self._arguments[0], **self._arguments[1])

@@ -2,10 +2,8 @@
 
 import copy
 import math
-import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,28 +48,6 @@ class UnclippedGradients:
     def close(self) -> None:
         for handle in self._handles:
             handle.remove()
-
-
-def torch_random_state(device: torch.device) -> list[Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-
-
-def set_torch_random_state(state: list[Tensor], device: torch.device) -> None:
-    torch.set_rng_state(state[0])
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(state[1], device)
-
-
-@contextmanager
-def random_streams_kept(device: torch.device) -> Iterator[None]:
-    """Whatever is drawn inside, the global generators go on afterwards as if it had not been."""
-    states = torch_random_state(device), np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        set_torch_random_state(states[0], device)
-        np.random.set_state(states[1])
-        random.setstate(states[2])
 
 
 class _AllRecorded(BaseException):

@@ -32,6 +32,7 @@ def net(*widths: int) -> dict[str, Any]:
 
 
 DQN = {"buffer_size": 20_000, "learning_starts": 1000, "exploration_fraction": 0.01, "learning_rate": 1e-4}
+DQN["target_update_interval"] = 10_000  # given, so that SVRDQN keeps DQN's other defaults
 ACROBOT = DQN | {"batch_size": 128, "gradient_steps": -1, "target_update_interval": 250} | net(256, 256)
 WORKS = {
     "dqn-cartpole": Work("DQN", "CartPole-v1", 2000, 12_000, DQN | net(64, 64)),

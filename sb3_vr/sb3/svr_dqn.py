@@ -1,5 +1,6 @@
 """Double DQN with SVRGAdam."""
 
+import inspect
 import pkgutil
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from sb3_vr.core.dense import one_blas_thread
 from sb3_vr.core.optimizer import SVRGOptimizer
 from sb3_vr.core.svrg import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.sb3 import settings
+from sb3_vr.sb3.features import has_image
 from sb3_vr.sb3.optimizer import SVRGAdam
 from sb3_vr.sb3.q_learner import QLearner
 
@@ -64,6 +66,8 @@ _RULES: dict[str, settings.Check] = {
 class SVRDQN(DQN):
     """Double DQN with variance-reduced gradients. It takes every argument of ``DQN``, and these:
 
+    :param target_update_interval: if given, DQN's defaults hold for all else. Left out on observations without
+        images, it is 250 for each env, ``learning_rate`` defaults to 1e-3, and ``n_steps`` to 3.
     :param double_q: let the online network choose the next action, and the target network value it
     :param optimizer_class: SVRGAdam by default; ``torch.optim.Adam``, or that name, gives the Double DQN baseline
     :param rule: ``"default"``, or ``"thesis"`` for Algorithm 3.1 on each batch of ``batch_size`` rows
@@ -82,6 +86,7 @@ class SVRDQN(DQN):
         policy: str | type[DQNPolicy],
         env: GymEnv | str | None,
         *args: Any,
+        target_update_interval: int | None = None,
         double_q: bool = True,
         optimizer_class: type[torch.optim.Optimizer] | str | None = None,
         rule: str = SVRGSettings.rule,
@@ -102,6 +107,8 @@ class SVRDQN(DQN):
                     f"SVRDQN needs a Discrete action space, and this env has {env.action_space}. For continuous "
                     "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
                 )
+        if target_update_interval is not None:
+            kwargs["target_update_interval"] = target_update_interval
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
         self.double_q = double_q
         self.optimizer_class = optimizer_class
@@ -114,7 +121,17 @@ class SVRDQN(DQN):
         self.inner_batch_size = inner_batch_size
         self._learner: QLearner | None = None
         if _init_setup_model:
+            given = inspect.signature(DQN.__init__).bind(self, policy, env, *args, **kwargs).arguments
+            if "target_update_interval" not in given and not has_image(self.observation_space):
+                vars(self).update({name: value for name, value in self._vector_defaults().items() if name not in given})
             self._setup_model()
+
+    def _vector_defaults(self) -> dict[str, Any]:
+        """DQN's own defaults suit Atari, and learn little in a small task's budget."""
+        plain_buffer = self.replay_buffer_class is None and not self.optimize_memory_usage
+        # SB3 has n-step returns for no other kind of buffer.
+        n_steps = 3 if plain_buffer and not isinstance(self.observation_space, spaces.Dict) else 1
+        return {"learning_rate": 1e-3, "target_update_interval": 250 * self.n_envs, "n_steps": n_steps}
 
     def _setup_model(self) -> None:
         vars(self).update(settings.cleaned(vars(self), _RULES))

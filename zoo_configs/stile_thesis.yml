@@ -27,3 +27,6 @@ Ant-v5:
 HalfCheetah-v5:
   <<: *thesis
   threshold: 1.5
+
+# The thesis has no other task. Its threshold is Hopper's.
+default: *thesis

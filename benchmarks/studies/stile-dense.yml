@@ -3,7 +3,6 @@ envs:
   Hopper-v5: 400000
   HalfCheetah-v5: 400000
   Walker2d-v5: 400000
-  Ant-v5: 400000
   CartPole-v1: 50000
 seeds: 5
 first_seed: 1

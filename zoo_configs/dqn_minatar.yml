@@ -1,5 +1,6 @@
 # Stock DQN on MinAtar, for which the zoo has no settings: the baseline for svr_dqn's.
-MinAtar/Breakout-v1: &minatar
+# Three games have the best step size of 1e-4, 3e-4 and 1e-3.
+MinAtar/Freeway-v1: &minatar
   n_timesteps: 500000
   policy: MlpPolicy
   policy_kwargs: "dict(features_extractor_class=__import__('sb3_vr').MinAtarCNN, net_arch=[])"
@@ -11,7 +12,11 @@ MinAtar/Breakout-v1: &minatar
   target_update_interval: 1000
   exploration_fraction: 0.1
   exploration_final_eps: 0.01
-MinAtar/Asterix-v1: *minatar
-MinAtar/Freeway-v1: *minatar
 MinAtar/Seaquest-v1: *minatar
-MinAtar/SpaceInvaders-v1: *minatar
+MinAtar/Breakout-v1:
+  <<: *minatar
+  learning_rate: 1.0e-3
+MinAtar/Asterix-v1: &gentle
+  <<: *minatar
+  learning_rate: 1.0e-4
+MinAtar/SpaceInvaders-v1: *gentle

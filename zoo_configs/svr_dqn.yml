@@ -45,13 +45,13 @@ MinAtar/Breakout-v1: &minatar
   n_timesteps: 500000
   policy: MlpPolicy
   policy_kwargs: "dict(features_extractor_class=__import__('sb3_vr').MinAtarCNN, net_arch=[])"
-  learning_rate: 2.5e-4
+  learning_rate: lin_5.0e-4
   batch_size: 32
   buffer_size: 100000
   learning_starts: 5000
-  n_steps: 3
+  n_steps: 1  # with 3, Asterix learns far more slowly
   train_freq: 4
-  target_update_interval: 500
+  target_update_interval: 250
   exploration_fraction: 0.1
   exploration_final_eps: 0.01
 MinAtar/Asterix-v1: *minatar

@@ -17,8 +17,9 @@ from sb3_vr.sb3.features import has_image
 from sb3_vr.sb3.shadow import BufferStandIn, Shadow
 
 _VALUES_PER_PASS = 2**21
-_MAX_ROWS_PER_PASS = 512
-_CHEAP_SNAPSHOT_ROWS = 2048
+# A snapshot of cheap rows takes at least this many passes.
+_CHEAP_PASSES = 4
+_SMALL_NETWORK_WEIGHTS = 2**14
 # An epoch's gradients at the snapshot are kept up to this many values, and computed again beyond it.
 KEPT_GRADIENT_VALUES = 2**24
 
@@ -123,16 +124,26 @@ class ReplayNoise(NoiseSource):
             **attributes,
         )
 
+    def _cheap_rows_per_pass(self) -> int:
+        """Rows that add little to the fixed cost of a pass. A quantile loss costs the square of its quantiles."""
+        quantiles = getattr(self.model, "n_quantiles", 0)
+        if has_image(self.model.observation_space) or quantiles > 32:
+            return 0
+        weights = sum(param.numel() for optimizer in self.optimizers for param in optimizer.parameters())
+        return 2048 if weights <= _SMALL_NETWORK_WEIGHTS and quantiles <= 16 and not self._has_batch_norm() else 512
+
+    def _has_batch_norm(self) -> bool:
+        return any("running_" in name for name, _ in self.model.policy.named_buffers())
+
     def _take_snapshot(self, optimizer: SVRGOptimizer) -> None:
         self._snapshot()
         size, period_rows = self._batch_size, self._batch_size * optimizer.settings.snapshot_every
-        # Rows are cheap where a pass is mostly overhead. Elsewhere, half a period's rows keep the cost under 3x Adam's.
-        costly_rows = has_image(self.model.observation_space) or getattr(self.model, "n_quantiles", 0) > 32
-        rows = optimizer.settings.snapshot_rows(size, max(period_rows / 2, 0 if costly_rows else _CHEAP_SNAPSHOT_ROWS))
-        fitting = min(_VALUES_PER_PASS // get_flattened_obs_dim(self.model.observation_space), _MAX_ROWS_PER_PASS)
+        cheap_rows = self._cheap_rows_per_pass()
+        # Half a period's rows keep the cost under 3x Adam's, and so do a few passes that are mostly overhead.
+        rows = optimizer.settings.snapshot_rows(size, max(period_rows / 2, _CHEAP_PASSES * cheap_rows))
+        fitting = min(_VALUES_PER_PASS // get_flattened_obs_dim(self.model.observation_space), cheap_rows)
         # Under batch norm, a row's gradient depends on the size of its batch.
-        has_batch_norm = any("running_" in name for name, _ in self.model.policy.named_buffers())
-        per_pass = size if has_batch_norm or costly_rows else min(max(fitting, size), rows)
+        per_pass = size if self._has_batch_norm() else min(max(fitting, size), rows)
         passes = -(-rows // per_pass)
         seed_random_streams(int(self._seeds.integers(2**32)), self.model.device)
         means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)

@@ -266,3 +266,21 @@ def test_refusals():
         build(PPO, {"rule": "thesis"}).learn(64)
     with pytest.raises(ValueError, match="without a torch optimizer"):
         use_svrg(ARS("MlpPolicy", "CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    ("cls", "network", "rows"),
+    [
+        (DQN, {}, 8192),
+        (DQN, {"net_arch": [256, 256]}, 2048),
+        (QRDQN, {"n_quantiles": 25}, 2048),
+        (QRDQN, {"n_quantiles": 50}, 512),
+    ],
+)
+def test_a_snapshot_takes_more_rows_where_they_are_cheap(cls, network, rows):
+    policy_kwargs = {"optimizer_class": SVRGAdam} | network
+    model = cls("MlpPolicy", "CartPole-v1", buffer_size=200, policy_kwargs=policy_kwargs).learn(100)
+    sizes, sample = [], model.replay_buffer.sample
+    model.replay_buffer.sample = lambda size, **kwargs: sizes.append(size) or sample(size, **kwargs)
+    model.train(gradient_steps=1, batch_size=32)
+    assert sum(sizes) == 32 + rows

@@ -1,5 +1,10 @@
-# Training episodes are cut at a fifth or less of the evaluation's limit. STILE at nu 0 is PPO, in half the time.
-envs: [CartPole-v1, Acrobot-v1, sb3_vr/Catcher-v0, sb3_vr/ShipSteering-v0]
+# Training episodes are cut at 20 or 50 steps; evaluation's are whole. STILE at nu 0 is PPO, in half the time.
+envs:
+  CartPole-v1:
+  Acrobot-v1:
+  sb3_vr/Catcher-v0:
+  sb3_vr/ShipSteering-v0:
+  Hopper-v5: 400000
 gym_packages: [sb3_vr]
 n_timesteps: 40960
 seeds: 5
@@ -14,6 +19,7 @@ all_arms:
   per_env:
     CartPole-v1: {hyperparams: {normalize: true}}
     Acrobot-v1: {hyperparams: {normalize: true}, max_episode_steps: 50}
+    Hopper-v5: {max_episode_steps: 50}
 arms:
   true starts: {}
   mixture: {wrappers: [VisitedStateReset]}

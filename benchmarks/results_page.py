@@ -2,7 +2,8 @@
 
     python benchmarks/results_page.py
 
-A study's block lies between ``<!-- study NAME -->`` and ``<!-- end -->``. The text around it is written by hand.
+A study's block lies between ``<!-- study NAME -->`` and ``<!-- end -->``; ``<!-- study NAME against ARM -->`` adds each
+arm's verdict against that one. The text around the blocks is not generated.
 """
 
 import csv
@@ -21,26 +22,44 @@ from matplotlib.ticker import EngFormatter
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
+BLOCK = re.compile(r"(?P<marker><!-- study (?P<name>\S+)(?: against (?P<other>[^>]+))? -->).*?<!-- end -->", re.S)
+ALL = "All"
 
 
 def figure_text(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
 
-def table(summary: dict[str, Any]) -> str:
-    rows = [
-        "| Task | Arm | Seeds | Final IQM | Verdict | Steps to target | Time to target |",
-        "|---" * 7 + "|",
-    ]
-    for env, task in summary["envs"].items():
-        for index, (name, arm) in enumerate(task["arms"].items()):
-            value, low, high = (figure_text(arm["final"][key]) for key in ("value", "low", "high"))
-            verdict = arm["comparison"]["verdict"] if arm["comparison"] else "baseline"
+def verdicts(summary: dict[str, Any]) -> dict[tuple[str, str], str]:
+    """By task and arm. The task ``ALL`` stands for all of an arm's tasks together."""
+    arms = [(env, name, arm) for env, task in summary["envs"].items() for name, arm in task["arms"].items()]
+    arms += [(ALL, arm["arm"], arm) for arm in summary["overall"]]
+    return {(env, name): arm["comparison"]["verdict"] for env, name, arm in arms if arm["comparison"]}
+
+
+def ratio_text(value: float | None, otherwise: str = "") -> str:
+    return f"{value:.2f}x" if value else otherwise
+
+
+def table(summaries: list[dict[str, Any]]) -> str:
+    """The figures of the first summary, and the verdicts of each against its own baseline."""
+    rows = []
+    for env, task in summaries[0]["envs"].items():
+        for name, arm in task["arms"].items():
+            final = "{} [{}, {}]".format(*(figure_text(arm["final"][key]) for key in ("value", "low", "high")))
             never = "never" if arm["steps_to_target"]["value"] is None else ""
-            ratios = [never or (f"{arm[key]:.2f}x" if arm[key] else "") for key in ("steps_ratio", "seconds_ratio")]
-            cells = ["" if index else env, name, str(len(arm["seeds"])), f"{value} [{low}, {high}]", verdict, *ratios]
-            rows.append(f"| {' | '.join(cells)} |")
-    return "\n".join(rows)
+            ratios = [never or ratio_text(arm[key]) for key in ("steps_ratio", "seconds_ratio")]
+            rows.append((env, name, [str(len(arm["seeds"])), final, *ratios]))
+    for arm in summaries[0]["overall"]:
+        if len(arm["envs"]) > 1:
+            ratios = [ratio_text(arm[key]) for key in ("median_steps_ratio", "median_seconds_ratio")]
+            rows.append((ALL, arm["arm"], ["", "", *ratios]))
+    header = ["Task", "Arm", "Seeds", "Final IQM", "Steps", "Time", *(f"Against {s['baseline']}" for s in summaries)]
+    lines, judged = [header, ["---"] * len(header)], list(map(verdicts, summaries))
+    for index, (env, name, figures) in enumerate(rows):
+        label = "" if index and rows[index - 1][0] == env else env.removeprefix("sb3_vr/")
+        lines.append([label, name, *figures, *(each.get((env, name), "") for each in judged)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def plot(curves: Path, path: Path) -> None:
@@ -59,20 +78,24 @@ def plot(curves: Path, path: Path) -> None:
         axes.set(title=env, xlabel="env steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.axes[0].set_ylabel("evaluation return")
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
+    figure.legend(
+        lines.values(), lines, loc="outside lower center", ncols=min(len(lines), 2 * len(runs)), frameon=False
+    )
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=90)
 
 
 def block(match: re.Match[str]) -> str:
-    name = match[1]
+    name, other = match["name"], match["other"]
+    summaries = []
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "sb3_vr", "report", str(ROOT / "benchmarks" / "results" / name), "-o", folder]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        for flags in [["--baseline", other], []] if other else [[]]:
+            subprocess.run(command + flags, check=True, stdout=subprocess.DEVNULL)
+            summaries.insert(0, json.loads(Path(folder, "summary.json").read_text()))
         plot(Path(folder, "curves.csv"), PAGE.parent / "plots" / f"{name}.png")
-        rows = table(json.loads(Path(folder, "summary.json").read_text()))
-    return f"<!-- study {name} -->\n![Learning curves](plots/{name}.png)\n\n{rows}\n<!-- end -->"
+    return f"{match['marker']}\n![Learning curves](plots/{name}.png)\n\n{table(summaries)}\n<!-- end -->"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(re.sub(r"<!-- study (\S+) -->.*?<!-- end -->", block, PAGE.read_text("utf-8"), flags=re.S), "utf-8")
+    PAGE.write_text(BLOCK.sub(block, PAGE.read_text("utf-8")), "utf-8")

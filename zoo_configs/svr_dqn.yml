@@ -39,7 +39,9 @@ MountainCar-v0:
 
 LunarLander-v3:
   <<: *vector
+  n_steps: 3
   exploration_fraction: 0.08
+  normalize: true
 
 MinAtar/Breakout-v1: &minatar
   n_timesteps: 500000

@@ -26,7 +26,9 @@ BLOCK = re.compile(r"(?P<marker><!-- study (?P<name>\S+)(?: against (?P<other>[^
 ALL = "All"
 
 
-def figure_text(value: float) -> str:
+def figure_text(value: float | None) -> str:
+    if value is None:  # under two seeds have finished
+        return "?"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
 

@@ -139,7 +139,7 @@ class ReplayNoise(NoiseSource):
         self._snapshot()
         size, period_rows = self._batch_size, self._batch_size * optimizer.settings.snapshot_every
         cheap_rows = self._cheap_rows_per_pass()
-        # Half a period's rows keep the cost under 3x Adam's, and so do a few passes that are mostly overhead.
+        # Half a period's rows keep the cost under 3x Adam's. More rows remove more noise, where they are cheap.
         rows = optimizer.settings.snapshot_rows(size, max(period_rows / 2, _CHEAP_PASSES * cheap_rows))
         fitting = min(_VALUES_PER_PASS // get_flattened_obs_dim(self.model.observation_space), cheap_rows)
         # Under batch norm, a row's gradient depends on the size of its batch.

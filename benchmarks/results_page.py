@@ -39,8 +39,8 @@ def verdicts(summary: dict[str, Any]) -> dict[tuple[str, str], str]:
     return {(env, name): arm["comparison"]["verdict"] for env, name, arm in arms if arm["comparison"]}
 
 
-def ratio_text(value: float | None, otherwise: str = "") -> str:
-    return f"{value:.2f}x" if value else otherwise
+def ratio_text(value: float | None) -> str:
+    return f"{value:.2f}x" if value else ""
 
 
 def table(summaries: list[dict[str, Any]]) -> str:

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # RLlib pins the oldest gymnasium that we support, so its environment tests that too.
-OLD_GYMNASIUM_TESTS := tests/envs tests/wrappers/test_rewards.py tests/sb3/test_stile.py
+OLD_GYMNASIUM_TESTS := tests/envs tests/credit/test_rewards.py tests/stile/test_stile.py
 export OMP_NUM_THREADS ?= 1
 
 .PHONY: train test lint test-main test-ray

@@ -13,9 +13,9 @@ import torch
 from stable_baselines3 import PPO
 
 from sb3_vr import STILE
-from sb3_vr.core.imitation_settings import ImitationSettings
-from sb3_vr.core.stitcher import Stitcher
-from sb3_vr.core.trajectories import TransitionStore
+from sb3_vr.stile.settings import ImitationSettings
+from sb3_vr.stile.stitcher import Stitcher
+from sb3_vr.stile.trajectories import TransitionStore
 
 
 def seconds(function: Callable[[], object]) -> float:

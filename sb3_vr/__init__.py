@@ -4,39 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import sb3_vr.envs  # noqa: F401  (registers the sb3_vr/ tasks)
+from sb3_vr.common.names import register_stored_modules
 
 if TYPE_CHECKING:
-    from sb3_vr.sb3.distance_plot import plot_distances as plot_distances
-    from sb3_vr.sb3.minatar import MinAtarCNN as MinAtarCNN
-    from sb3_vr.sb3.optimizer import SVRGAdam as SVRGAdam
-    from sb3_vr.sb3.optimizer import use_svrg as use_svrg
-    from sb3_vr.sb3.restart_callback import RestartCallback as RestartCallback
-    from sb3_vr.sb3.stile import STILE as STILE
-    from sb3_vr.sb3.svr_dqn import SVRDQN as SVRDQN
-    from sb3_vr.wrappers.restart_plot import plot_starts as plot_starts
-    from sb3_vr.wrappers.rewards import EpisodicReward as EpisodicReward
-    from sb3_vr.wrappers.rewards import MaskedReward as MaskedReward
-    from sb3_vr.wrappers.visited_state_reset import VisitedStateReset as VisitedStateReset
+    from sb3_vr.credit.wrappers import EpisodicReward as EpisodicReward
+    from sb3_vr.credit.wrappers import MaskedReward as MaskedReward
+    from sb3_vr.dqn.minatar import MinAtarCNN as MinAtarCNN
+    from sb3_vr.dqn.model import SVRDQN as SVRDQN
+    from sb3_vr.restarts.callback import RestartCallback as RestartCallback
+    from sb3_vr.restarts.plot import plot_starts as plot_starts
+    from sb3_vr.restarts.wrapper import VisitedStateReset as VisitedStateReset
+    from sb3_vr.stile.distance_plot import plot_distances as plot_distances
+    from sb3_vr.stile.model import STILE as STILE
+    from sb3_vr.svrg.svrg_adam import SVRGAdam as SVRGAdam
+    from sb3_vr.svrg.svrg_adam import use_svrg as use_svrg
     from sb3_vr.zoo import register as register
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that a program pays only for the methods that it takes.
 _MODULES = {
-    "EpisodicReward": "wrappers.rewards",
-    "MaskedReward": "wrappers.rewards",
-    "MinAtarCNN": "sb3.minatar",
-    "RestartCallback": "sb3.restart_callback",
-    "STILE": "sb3.stile",
-    "SVRDQN": "sb3.svr_dqn",
-    "SVRGAdam": "sb3.optimizer",
-    "VisitedStateReset": "wrappers.visited_state_reset",
-    "plot_distances": "sb3.distance_plot",
-    "plot_starts": "wrappers.restart_plot",
+    "EpisodicReward": "credit.wrappers",
+    "MaskedReward": "credit.wrappers",
+    "MinAtarCNN": "dqn.minatar",
+    "RestartCallback": "restarts.callback",
+    "STILE": "stile.model",
+    "SVRDQN": "dqn.model",
+    "SVRGAdam": "svrg.svrg_adam",
+    "VisitedStateReset": "restarts.wrapper",
+    "plot_distances": "stile.distance_plot",
+    "plot_starts": "restarts.plot",
     "register": "zoo",
-    "use_svrg": "sb3.optimizer",
+    "use_svrg": "svrg.svrg_adam",
 }
 __all__ = list(_MODULES)
+register_stored_modules()
 
 
 def __getattr__(name: str) -> Any:

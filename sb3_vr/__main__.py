@@ -1,4 +1,4 @@
-from sb3_vr.zoo.cli import main
+from sb3_vr.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -12,9 +12,9 @@ from typing import Any
 
 from rich.console import Console
 
+from sb3_vr.common import checks
 from sb3_vr.compare.folder import StudyFolder
 from sb3_vr.compare.study import Study, StudyError, as_list, parse_study, read_study_file
-from sb3_vr.core import checks
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 _CONTINUE = "Finished runs are kept, and the same command continues."

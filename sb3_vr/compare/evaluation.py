@@ -15,9 +15,9 @@ from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from sb3_vr.common.randomness import random_streams_kept, seed_random_streams
+from sb3_vr.common.wrappers import layers_of
 from sb3_vr.compare.study import Evaluation, as_list
-from sb3_vr.core.randomness import random_streams_kept, seed_random_streams
-from sb3_vr.wrappers.restart_shim import layers_of
 
 # Ends the episodes of an env that has no time limit: Atari's usual 30 minutes, in agent steps.
 FALLBACK_STEP_LIMIT = 27_000

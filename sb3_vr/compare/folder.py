@@ -8,10 +8,11 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_vr.common.names import STORED_NAMES
 from sb3_vr.compare.study import StudyError
 
 FORMAT = 1
@@ -130,6 +131,7 @@ class StudyFolder:
         return list(joined.values())
 
     def _refuse_changes(self, old: Cell, new: Cell) -> None:
+        old = replace(old, task=_renamed(old.task), settings=_renamed(old.settings), defaults=_renamed(old.defaults))
         changes = list(_differences(old.task, new.task))
         fix = "Use a new folder."
         if not changes and new.arm.casefold() == old.arm.casefold():
@@ -200,6 +202,14 @@ class StudyFolder:
         if content["format"] > FORMAT:
             raise StudyError(f"{path} has format {content['format']}; this release reads {FORMAT}. Upgrade sb3_vr.")
         return content
+
+
+def _renamed(record: dict[str, Any]) -> dict[str, Any]:
+    """With our classes under their public names."""
+    text = json.dumps(record)
+    for stored, public in STORED_NAMES.items():
+        text = text.replace(json.dumps(stored), json.dumps(public))
+    return json.loads(text)
 
 
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

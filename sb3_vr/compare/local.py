@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from sb3_vr.compare.jobs import Job, News, Outcome
+from sb3_vr.hosts import TORCH_COMPILER
 
 _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 _CONTEXT: Any = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
@@ -23,8 +24,7 @@ def warm_up() -> None:
     if _CAN_FORK:
         from multiprocessing import forkserver
 
-        # The first optimizer that is built imports torch._dynamo, which takes a second.
-        _CONTEXT.set_forkserver_preload(["sb3_vr.compare.training", "sb3_vr.zoo.registration", "torch._dynamo"])
+        _CONTEXT.set_forkserver_preload(["sb3_vr.compare.training", "sb3_vr.zoo.registration", TORCH_COMPILER])
         forkserver.ensure_running()
 
 

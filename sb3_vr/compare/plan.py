@@ -6,7 +6,6 @@ import difflib
 import importlib
 import inspect
 import io
-import sys
 import tempfile
 import traceback
 import warnings
@@ -17,17 +16,20 @@ from typing import Any
 
 import gymnasium as gym
 import torch
-from rl_zoo3 import ALGOS, exp_manager
+from rl_zoo3 import ALGOS
 from rl_zoo3.utils import get_class_by_name
 
 import sb3_vr
+from sb3_vr.common import checks
+from sb3_vr.common.signatures import arguments_of
 from sb3_vr.compare import training
 from sb3_vr.compare.folder import Cell
 from sb3_vr.compare.jobs import Job, Recipe
 from sb3_vr.compare.provenance import describe
 from sb3_vr.compare.study import Arm, Study, StudyError, Task, as_list
-from sb3_vr.core import checks
+from sb3_vr.hosts import zoo
 from sb3_vr.zoo import register
+from sb3_vr.zoo.manager import Manager
 
 # Keys of a config that the zoo uses itself, and does not pass to the algorithm.
 _ZOO_KEYS = (
@@ -91,10 +93,8 @@ def _shared_env_kwargs(env: str, task: Task, from_configs: list[dict[str, Any]])
 
 
 def _read_config(env: str, arm: Arm, changes: dict[str, Any]) -> dict[str, Any]:
-    # The zoo writes the changes into a config module's own dict, where the next arm would find them.
-    sys.modules.pop(arm.config or "", None)
     with tempfile.TemporaryDirectory() as log_folder:
-        manager = exp_manager.ExperimentManager(
+        manager = Manager(
             argparse.Namespace(), arm.algo, env, log_folder, hyperparams=copy.deepcopy(changes), config=arm.config
         )
         return dict(manager.read_hyperparameters()[0])
@@ -107,7 +107,7 @@ def _hyperparams(env: str, task: Task, arm: Arm) -> dict[str, Any]:
     additions: dict[str, Any] = {}
     if arm.wrappers:
         additions["env_wrapper"] = as_list(settings.get("env_wrapper")) + list(map(_with_full_name, arm.wrappers))
-    if arm.optimizer and "optimizer_class" in _arguments(arm.algo):
+    if arm.optimizer and "optimizer_class" in arguments_of(ALGOS[arm.algo]):
         # The algorithm takes the optimizer itself, and its config may name another there.
         additions["optimizer_class"] = _find_class(arm.optimizer, sb3_vr, torch.optim)
         arm = replace(arm, optimizer=None)
@@ -130,8 +130,7 @@ def _with_full_name(wrapper: Any) -> Any:
 
 def _policy_kwargs(tuned: str | dict[str, Any], arm: Arm) -> dict[str, Any]:
     """The config's own policy_kwargs, with the arm's on top."""
-    # A config's text is Python, which the zoo evaluates among its own names.
-    merged = (eval(tuned, dict(vars(exp_manager))) if isinstance(tuned, str) else tuned) | arm.policy_kwargs
+    merged = zoo.evaluated(tuned) | arm.policy_kwargs
     if isinstance(merged.get("activation_fn"), str):
         merged["activation_fn"] = _find_class(merged["activation_fn"], torch.nn)
     if arm.optimizer:
@@ -151,24 +150,13 @@ def _find_class(name: str, *homes: Any) -> type:
     return getattr(known[name], name)
 
 
-def _arguments(algo: str) -> dict[str, Any]:
-    """The algorithm's arguments and their defaults, with those that ``**kwargs`` hands to a parent class."""
-    found: dict[str, Any] = {}
-    for cls in ALGOS[algo].__mro__:
-        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
-        found = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
-    return found
-
-
 def as_cell(arm: str, recipe: Recipe, seeds: list[int]) -> Cell:
     """The record of a recipe that the study's folder keeps."""
     task = {"env_kwargs": recipe.env_kwargs, "evaluation": asdict(recipe.evaluation)}
     settings = {"algo": recipe.algo, "hyperparams": recipe.hyperparams, "train_env_kwargs": recipe.train_env_kwargs}
     defaults = {
         name: default
-        for name, default in _arguments(recipe.algo).items()
+        for name, default in arguments_of(ALGOS[recipe.algo]).items()
         if name not in recipe.hyperparams and default is not inspect.Parameter.empty
     }
     return Cell(recipe.env, arm, describe(task), describe(settings), describe(defaults), list(seeds))
@@ -190,7 +178,7 @@ def rehearse(arm: str, recipe: Recipe) -> None:
 
 def _check_values(algo: str, settings: dict[str, Any]) -> None:
     """SB3 would stumble over most of these only in mid-training, or never."""
-    arguments = _arguments(algo)
+    arguments = arguments_of(ALGOS[algo])
     checks.known_settings(algo, settings, [*arguments, *_ZOO_KEYS])
     for name, value in settings.items():
         default = arguments.get(name)

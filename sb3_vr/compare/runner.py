@@ -24,12 +24,13 @@ def run_study(
     recipes = plan.resolve(study)
     asked = [plan.as_cell(arm, recipe, study.seeds) for (_, arm), recipe in recipes.items()]
     # A first look without the lock, so that a refused study leaves nothing behind.
-    _joined_plan(study, folder, asked)
-    for cell in asked:
+    for cell in _as_stored(asked, _joined_plan(study, folder, asked)):
         if not folder.read_runs(cell).finished:
             plan.rehearse(cell.arm, recipes[cell.env, cell.arm])
     with folder.locked():
-        folder.write_plan(_joined_plan(study, folder, asked))
+        joined = _joined_plan(study, folder, asked)
+        folder.write_plan(joined)
+        asked = _as_stored(asked, joined)
         finished = [set(folder.read_runs(cell).finished) for cell in asked]
         # Seed by seed, so that an unfinished study has about as many runs of each arm.
         runs = [
@@ -50,6 +51,12 @@ def _joined_plan(study: Study, folder: StudyFolder, asked: list[Cell]) -> Plan:
     earlier = stored.baseline if stored and stored.baseline in arms else plan.default_baseline(study)
     final_share = study.final_share if study.final_share is not None else stored.final_share if stored else 0.0
     return Plan(cells, study.baseline or earlier, final_share)
+
+
+def _as_stored(asked: list[Cell], joined: Plan) -> list[Cell]:
+    """A cell with results keeps its first record, whose fingerprint they carry, however this release would spell it."""
+    stored = {(cell.env, cell.arm): cell for cell in joined.cells}
+    return [stored[cell.env, cell.arm] for cell in asked]
 
 
 def _warn_of_unequal_budgets(cells: list[Cell], console: Console) -> None:

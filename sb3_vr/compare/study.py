@@ -1,6 +1,5 @@
 """What a user asks for: a study file or a command line, checked and put into one form."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from sb3_vr.core import checks
+from sb3_vr.common import checks
+from sb3_vr.zoo.configs import read_yaml
 
 MAX_RUNS = 100_000
 MAX_NAME_LENGTH = 200
@@ -67,28 +67,9 @@ class Study:
     final_share: float | None
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads ``1e-3`` as a number, and refuses a repeated key, which would silently drop an arm."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return node
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-
-
 def read_study_file(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            return _mapping("The study file", yaml.load(file, _Loader), STUDY_KEYS)
+        return _mapping("The study file", read_yaml(path), STUDY_KEYS)
     except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
         raise StudyError(f"Cannot read {path}: {error}") from error
 

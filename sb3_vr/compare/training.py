@@ -29,13 +29,14 @@ from sb3_vr.compare.evaluation import Evaluator
 from sb3_vr.compare.jobs import Job, Outcome
 from sb3_vr.compare.study import Evaluation
 from sb3_vr.zoo import register
+from sb3_vr.zoo.manager import Manager
 
 LOGGED = ("train/grad_variance_plain", "train/grad_variance_corrected")
 # Read as the code is loaded, since its files can change during a long study.
 _VERSIONS = provenance.versions()
 
 
-class _Experiment(ExperimentManager):
+class _Experiment(Manager):
     """The zoo's experiment, on settings that the command has already read."""
 
     def __init__(self, job: Job, log_folder: str) -> None:

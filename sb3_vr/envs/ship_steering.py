@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_vr.core import checks
+from sb3_vr.common import checks
 from sb3_vr.envs.task import BLUE, GREEN, INK, Task, unit_command
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_vr.core import checks
+from sb3_vr.common import checks
 
 if TYPE_CHECKING:
     from PIL.ImageDraw import ImageDraw

@@ -10,7 +10,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 from sb3_vr.rllib.env_runner import TrueScoreEnvRunner
+from sb3_vr.rllib.episodes import KeepRawObservations as KeepRawObservations  # checkpoints name it
 from sb3_vr.rllib.stile import STILE, STILEConfig
+from sb3_vr.rllib.stile_learner import MatchAdvantageScales as MatchAdvantageScales  # checkpoints name it
 from sb3_vr.rllib.stile_learner import STILELearner
 from sb3_vr.rllib.svr_dqn import SVRDQN, SVRDQNConfig
 from sb3_vr.rllib.svr_dqn_learner import SVRDQNLearner

@@ -1,9 +1,10 @@
 """An env runner whose scores come from true starts and the true reward."""
 
-from collections import deque
+from itertools import compress
 from typing import Any
 
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from sb3_vr.common.names import public
+from sb3_vr.hosts.rllib import OpenEnvRunner
 
 
 def _unmasked_return(episode: Any) -> float:
@@ -14,13 +15,15 @@ def _unmasked_return(episode: Any) -> float:
     return float(record["r"])
 
 
-class TrueScoreEnvRunner(SingleAgentEnvRunner):
+@public("sb3_vr.rllib")
+class TrueScoreEnvRunner(OpenEnvRunner):
     """RLlib's env runner, aware of ``VisitedStateReset`` and ``MaskedReward``. Without them it changes nothing.
 
     Evaluation restarts no episode. Restarted training episodes are learned from, and left out of the episode metrics.
+
+    :param config: any single-agent config
     """
 
-    _done_episodes_for_metrics: list[Any]
     _restarts = _masks_rewards = _was_reset = False
 
     def make_env(self) -> None:
@@ -51,32 +54,23 @@ class TrueScoreEnvRunner(SingleAgentEnvRunner):
             if borrowed:
                 self._call_envs("set_restarts", True)
 
-    def _try_env_reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, Any]:
+    def seed_for_reset(self, seed: int | None) -> int | None:
         # With batch_mode="complete_episodes" RLlib gives the seed to every reset, and a seeded reset never restarts.
         if self._restarts and self._was_reset and any(self._call_envs("enabled")):
             seed = None
         self._was_reset = True
-        return super()._try_env_reset(seed=seed, options=options)
+        return seed
 
     def get_metrics(self) -> Any:
         if self._restarts:
             self._drop_restarted_episodes()
         if self._masks_rewards:
-            self._true_returns = deque(map(_unmasked_return, self._done_episodes_for_metrics))
+            self.score_with(map(_unmasked_return, self.episodes_to_score()))
         return super().get_metrics()
 
     def _drop_restarted_episodes(self) -> None:
-        scored = []
-        for episode in self._done_episodes_for_metrics:
-            restarted = bool(episode.get_infos(-1)["restarted"])
-            self.metrics.log_value(
-                ("restart", "episode_share"), float(restarted), window=self.config.metrics_num_episodes_for_smoothing
-            )
-            if restarted:
-                self._ongoing_episodes_for_metrics.pop(episode.id_, None)
-            else:
-                scored.append(episode)
-        self._done_episodes_for_metrics = scored
-
-    def _log_episode_metrics(self, length: int, ret: float, sec: float) -> None:
-        super()._log_episode_metrics(length, self._true_returns.popleft() if self._masks_rewards else ret, sec)
+        episodes, window = self.episodes_to_score(), self.config.metrics_num_episodes_for_smoothing
+        restarted = [bool(episode.get_infos(-1)["restarted"]) for episode in episodes]
+        for flag in restarted:
+            self.metrics.log_value(("restart", "episode_share"), float(flag), window=window)
+        self.leave_unscored(compress(episodes, restarted))

@@ -10,14 +10,16 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.spaces import space_utils
 
-from sb3_vr.core.trajectories import Trajectory
-from sb3_vr.sb3 import features
+from sb3_vr.common import features
+from sb3_vr.common.names import public
+from sb3_vr.common.trajectory import Trajectory
 
 RAW_OBSERVATION = "raw_observation"
 IMITATION_ADVANTAGES = "imitation_advantages"
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+@public("sb3_vr.rllib")
 class KeepRawObservations(ConnectorV2):
     """Notes each observation in its info, before a connector such as MeanStdFilter overwrites it.
 
@@ -64,7 +66,7 @@ class EpisodeReader:
             sum(map(features.encoded_size, self._state_parts)),
             sum(map(features.encoded_size, self._action_parts)),
         )
-        self.has_image = any(map(features.is_image, self._state_parts))
+        self.has_image = features.has_image(observation_space)
 
     def trajectory(self, episode: Any) -> Trajectory:
         infos = episode.get_infos()

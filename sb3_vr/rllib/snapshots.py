@@ -8,10 +8,11 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.rllib.utils.minibatch_utils import ShardEpisodesIterator
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
-from sb3_vr.core.svrg import OVERSAMPLING, SVRGSettings
-from sb3_vr.rllib.host import on_learners
+from sb3_vr.hosts import rllib
+from sb3_vr.rllib.configs import on_learners
+from sb3_vr.svrg.rule import SVRGSettings
+from sb3_vr.svrg.snapshot_size import snapshot_size
 
-_FEWEST_BATCHES = 8
 # A snapshot cannot hold the transitions collected after it, so it ends when those are this share of the buffer.
 _NEW_SHARE = 0.05
 # Bounds a learner's memory where observations are images.
@@ -34,14 +35,14 @@ def weight_scale(buffer: Any, beta: float | None) -> float:
     """The factor in all of prioritised replay's importance weights: it divides them by that of the rarest row."""
     if not isinstance(buffer, PrioritizedEpisodeReplayBuffer):
         return 1.0
-    return buffer._min_segment.min() ** (beta or 0.0)
+    return rllib.smallest_priority(buffer) ** (beta or 0.0)
 
 
 class SnapshotSchedule:
     """Keeps the learners' mean gradient equal, in expectation, to a minibatch's gradient at the snapshot."""
 
-    def __init__(self, settings: SVRGSettings, learner_group: Any, rng: np.random.Generator) -> None:
-        self._settings, self._learner_group, self._rng = settings, learner_group, rng
+    def __init__(self, settings: SVRGSettings, row_cost: int, learner_group: Any, rng: np.random.Generator) -> None:
+        self._settings, self._row_cost, self._learner_group, self._rng = settings, row_cost, learner_group, rng
         self._shares = max(learner_group.config.num_learners, 1)
         self._updates = 0
         # The counts of updates and of collected transitions, at the first snapshot and at the latest.
@@ -70,14 +71,13 @@ class SnapshotSchedule:
 
     def _take_snapshot(self, buffer: Any, arguments: dict[str, Any], lifetime: float) -> None:
         """:param lifetime: the updates that it is expected to serve; fewer get a smaller one, to keep the cost level"""
-        batch_size, every = arguments["num_items"], self._settings.snapshot_every
-        full = -(-self._settings.snapshot_rows(batch_size, OVERSAMPLING * every * batch_size) // batch_size)
-        batches = max(round(full * lifetime / every), min(full, _FEWEST_BATCHES))
+        batch_size = arguments["num_items"]
+        batches, shared_error = snapshot_size(self._settings, batch_size, self._row_cost, lifetime)
         # The buffer's own sampler gives the minibatches' distribution and weights. It runs on a copy that shares the
         # rows, so that it leaves no trace in the generator, the metrics or the indices that await priorities.
         twin = copy.copy(buffer)
         twin.rng, twin.metrics = self._rng, MetricsLogger()
-        on_learners(self._learner_group, lambda learner: learner.begin_snapshot(1 / (batches + lifetime / 2)))
+        on_learners(self._learner_group, lambda learner: learner.begin_snapshot(shared_error))
         per_pass = max(_ROWS_PER_PASS * self._shares // batch_size, 1)
         for done in range(0, batches, per_pass):
             count = min(per_pass, batches - done)
@@ -85,4 +85,4 @@ class SnapshotSchedule:
 
     def _send(self, rows: list[Any], batches: int) -> None:
         shares = self._shares  # the call is pickled, and must not drag this object along
-        on_learners(self._learner_group, lambda one: one.add_to_snapshot(rows[one._learner_index :: shares], batches))
+        on_learners(self._learner_group, lambda one: one.add_to_snapshot(rows[one.place_in_group :: shares], batches))

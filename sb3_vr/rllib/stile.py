@@ -1,6 +1,5 @@
 """RLlib's PPO that also imitates its own best trajectories, real and stitched."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -8,20 +7,25 @@ import numpy as np
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
-from sb3_vr.core.dense import one_blas_thread
-from sb3_vr.core.imitation import SelfImitation
-from sb3_vr.core.imitation_settings import ImitationSettings
-from sb3_vr.rllib import host
+from sb3_vr.common.names import public
+from sb3_vr.fast.dense import one_blas_thread
+from sb3_vr.hosts import rllib
+from sb3_vr.hosts.patching import replaced
+from sb3_vr.rllib import configs
 from sb3_vr.rllib.env_runner import TrueScoreEnvRunner
 from sb3_vr.rllib.episodes import EpisodeReader, KeepRawObservations, with_feedback
 from sb3_vr.rllib.stile_learner import STILELearner
+from sb3_vr.stile.imitation import SelfImitation
+from sb3_vr.stile.settings import ImitationSettings
 
 COMPONENT_IMITATION = "imitation"
 
 
+@public("sb3_vr.rllib")
 class STILEConfig(PPOConfig):
-    """``PPOConfig``, whose ``training()`` also takes the settings of
-    :class:`~sb3_vr.core.imitation_settings.ImitationSettings`, as SB3's :class:`sb3_vr.STILE` does.
+    """``PPOConfig``, whose ``training()`` also takes the settings that :class:`sb3_vr.STILE` adds to PPO's.
+
+    :param algo_class: the algorithm that it builds; by default ours
     """
 
     def __init__(self, algo_class: type | None = None) -> None:
@@ -32,28 +36,28 @@ class STILEConfig(PPOConfig):
         self.learners(learner_class=STILELearner)
 
     def training(self, **settings: Any) -> "STILEConfig":
-        super().training(**host.take_settings(self, settings, ImitationSettings.names()))
+        super().training(**configs.take_settings(self, settings, ImitationSettings.names()))
         return self
 
-    def imitation_settings(self) -> ImitationSettings:
-        return ImitationSettings(**{name: getattr(self, name) for name in ImitationSettings.names()})
-
     def validate(self) -> None:
-        host.check_host(self, STILELearner, ImitationSettings.names(), PPOConfig())
+        configs.check_host(self, STILELearner, ImitationSettings.names(), PPOConfig())
         super().validate()
-        self.imitation_settings()
+        ImitationSettings.of(self)
 
     def build_env_to_module_connector(self, *args: Any, **kwargs: Any) -> Any:
         pipeline: Any = super().build_env_to_module_connector(*args, **kwargs)
-        if self._env_to_module_connector is not None:
+        if rllib.has_user_connector(self):
             pipeline.prepend(KeepRawObservations())
         return pipeline
 
 
+@public("sb3_vr.rllib")
 class STILE(PPO):
     """PPO's training step, with the imitation side run on each whole rollout before it is shared among the learners.
 
     So there is one discriminator and one set of elites, in ``imitation``, however many learners there are.
+
+    :param config: a :class:`STILEConfig`
     """
 
     config: Any
@@ -66,24 +70,16 @@ class STILE(PPO):
     def setup(self, config: Any) -> None:
         super().setup(config)
         assert self.spaces is not None
-        settings = self.config.imitation_settings()
         observation_space, action_space = self.spaces[INPUT_ENV_SINGLE_SPACES]
         self._reader = EpisodeReader(observation_space, action_space, self.config)
-        stitches = not self._reader.has_image if settings.stitching is None else settings.stitching
-        if settings.stitching is None and not stitches and settings.nu != 0:
-            warnings.warn(
-                "The observations hold images, so STILE imitates real trajectories alone. Set stitching=True to "
-                "stitch on coarse copies of them, or stitching=False to keep this without the notice.",
-                stacklevel=2,
-            )
         n_envs = max(self.config.num_env_runners, 1) * self.config.num_envs_per_env_runner
-        settings.require_memory(sum(self._reader.sizes), n_envs, stitches)
-        self.imitation = SelfImitation(settings, *self._reader.sizes, stitches, self.config.seed)
+        settings, reader = ImitationSettings.of(self.config), self._reader
+        self.imitation = SelfImitation(settings, *reader.sizes, self.config.seed, reader.has_image, n_envs)
         self._steps_seen: dict[str, int] = {}  # of each episode that the last rollout left open
 
     def training_step(self) -> None:
         group: Any = self.learner_group
-        with host.replaced(group, "update", partial(self._update_with_feedback, group.update)):
+        with replaced(group, "update", partial(self._update_with_feedback, group.update)):
             super().training_step()
 
     def _update_with_feedback(self, update: Any, *, episodes: list[Any], **arguments: Any) -> Any:
@@ -93,7 +89,7 @@ class STILE(PPO):
         with one_blas_thread():
             advantages, nu, rewards = self.imitation.learn(chunks, self.config.gamma, self.config.lambda_)
         self.metrics.log_dict(self.imitation.metrics, key="stile", window=1)
-        host.on_learners(self.learner_group, lambda learner: setattr(learner, "nu", nu))
+        configs.on_learners(self.learner_group, lambda learner: setattr(learner, "nu", nu))
         ends = np.cumsum([len(episode) for episode in episodes])[:-1]
         stand_ins = [None] * len(episodes) if rewards is None else np.split(rewards, ends)
         return update(episodes=list(map(with_feedback, episodes, np.split(advantages, ends), stand_ins)), **arguments)
@@ -107,7 +103,7 @@ class STILE(PPO):
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
-        if self._check_component(COMPONENT_IMITATION, components, not_components):
+        if rllib.is_asked_for(self, COMPONENT_IMITATION, components, not_components):
             state[COMPONENT_IMITATION] = self.imitation.state()
         return state
 

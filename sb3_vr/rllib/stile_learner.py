@@ -9,10 +9,13 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.learner import POLICY_LOSS_KEY
 
-from sb3_vr.core import ppo
+from sb3_vr.common.names import public
+from sb3_vr.hosts import rllib
 from sb3_vr.rllib.episodes import IMITATION_ADVANTAGES
+from sb3_vr.stile import ppo
 
 
+@public("sb3_vr.rllib")
 class MatchAdvantageScales(ConnectorV2):
     """Gives the imitation stream the true one's spread, so that ``nu`` weighs like with like.
 
@@ -34,15 +37,18 @@ class MatchAdvantageScales(ConnectorV2):
         return batch
 
 
+@public("sb3_vr.rllib")
 class STILELearner(PPOTorchLearner):
-    """Holds nothing of its own between updates: the algorithm sets ``nu`` before each."""
+    """Holds nothing of its own between updates: the algorithm sets ``nu`` before each.
+
+    :param config: a :class:`STILEConfig`
+    """
 
     nu = 0.0
 
     def build(self) -> None:
         super().build()
-        assert self._learner_connector is not None
-        self._learner_connector.append(MatchAdvantageScales())
+        rllib.append_connector(self, MatchAdvantageScales())
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Any:
         arguments: dict[str, Any] = {"module_id": module_id, "config": config, "fwd_out": fwd_out}

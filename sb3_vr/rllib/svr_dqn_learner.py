@@ -1,27 +1,24 @@
 """SVRDQN's updates. The loss is always RLlib's own, so all its options, and a subclass's loss, are served."""
 
 import copy
-from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 import tree
-from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from torch import Tensor
 
-from sb3_vr.core import checks
-from sb3_vr.core.optimizer import SVRGOptimizer, flatten, unflatten
-from sb3_vr.core.svrg import SVRGSettings, take_noise
-from sb3_vr.rllib.host import replaced
-
-
-def svrg_settings(config: Any) -> SVRGSettings:
-    return SVRGSettings(**{name: getattr(config, name) for name in SVRGSettings.names()})
+from sb3_vr.common import checks
+from sb3_vr.common.names import public
+from sb3_vr.hosts.patching import replaced
+from sb3_vr.hosts.rllib import OpenDQNLearner
+from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
+from sb3_vr.svrg.rule import SVRGSettings, take_noise
 
 
 class _Unlogged(MetricsLogger):
@@ -33,8 +30,12 @@ class _Unlogged(MetricsLogger):
     log_dict = log_value
 
 
-class SVRDQNLearner(DQNTorchLearner):
-    """Keeps a frozen copy of the module, its target network included, as the snapshot."""
+@public("sb3_vr.rllib")
+class SVRDQNLearner(OpenDQNLearner):
+    """Keeps a frozen copy of the module, its target network included, as the snapshot.
+
+    :param config: an :class:`SVRDQNConfig`
+    """
 
     config: Any
     _snapshot: Any = None
@@ -45,9 +46,9 @@ class SVRDQNLearner(DQNTorchLearner):
                 raise ValueError(f"rule='thesis' would never update the module {module_id!r}: use the default rule.")
             return super().configure_optimizers_for_module(module_id, config)
         params = self.get_parameters(self.module[module_id])
-        self._svrg = SVRGOptimizer(params, eps=config.adam_epsilon, **vars(svrg_settings(config)))
+        self._svrg = SVRGOptimizer(params, eps=config.adam_epsilon, **vars(SVRGSettings.of(config)))
         self._unlogged = _Unlogged()
-        self._inner_rng = np.random.default_rng(None if config.seed is None else [config.seed, self._learner_index])
+        self._inner_rng = np.random.default_rng(None if config.seed is None else [config.seed, self.place_in_group])
         self.register_optimizer(module_id=module_id, optimizer=self._svrg, params=params, lr_or_lr_schedule=config.lr)
 
     def begin_snapshot(self, shared_error: float) -> None:
@@ -66,7 +67,7 @@ class SVRDQNLearner(DQNTorchLearner):
     def add_to_snapshot(self, rows: list[Any], batches: int) -> None:
         """:param rows: this learner's share of as many rows as ``batches`` minibatches have"""
         with replaced(self, "metrics", self._unlogged):
-            batch = self._make_batch_if_necessary(TrainingData(episodes=rows))
+            batch = self.batch_from(rows)
         self._noise(batch[DEFAULT_MODULE_ID], batches)
 
     def rescale_mean_gradient(self, factor: float) -> None:
@@ -92,7 +93,7 @@ class SVRDQNLearner(DQNTorchLearner):
         self._batches_in_mean += batches
         return take_noise(gradient, self._mean_gradient, batches / self._batches_in_mean)
 
-    def _uncompiled_update(self, batch: Any, **kwargs: Any) -> Any:
+    def update_on(self, batch: Any, **kwargs: Any) -> Any:
         if self._svrg.settings.rule == "thesis":
             return self._thesis_update(batch)
         if self._snapshot is None:
@@ -104,7 +105,7 @@ class SVRDQNLearner(DQNTorchLearner):
             zip(self._trained, unflatten(self._noise(batch[DEFAULT_MODULE_ID], 1), self._trained), strict=True)
         )
         self._svrg.host_step = lambda optimizer: optimizer.corrected_step(noise, self._clip_factor)
-        return super()._uncompiled_update(batch, **kwargs)
+        return super().update_on(batch, **kwargs)
 
     def postprocess_gradients(self, gradients_dict: Any) -> Any:
         """RLlib's clipping, and what it multiplied the gradient by, so that the noise can shrink alike."""
@@ -121,27 +122,21 @@ class SVRDQNLearner(DQNTorchLearner):
         rows = dict(batch[DEFAULT_MODULE_ID])
         size = len(rows[Columns.REWARDS])
         inner_size = checks.integer("inner_batch_size", self.config.inner_batch_size)
-        result = self._svrg.snapshot(self._closure(batch))
-        self._svrg.variance.new_snapshot(inner_size / size)
-        try:
+
+        def differentiate(indices: np.ndarray | None) -> Any:
+            if indices is None:
+                return self._differentiate(batch)
             with replaced(self, "metrics", self._unlogged):
-                for indices in self._inner_rng.integers(size, size=(self._svrg.settings.inner_steps, inner_size)):
-                    part = tree.map_structure(lambda column, taken=indices: column[taken], rows)
-                    self._svrg.step(self._closure({DEFAULT_MODULE_ID: part}))
-        except BaseException:
-            self._svrg.abandon_inner_loop()
-            raise
-        return result
+                return self._differentiate({DEFAULT_MODULE_ID: tree.map_structure(itemgetter(indices), rows)})
 
-    def _closure(self, batch: Any) -> Callable[[], Any]:
-        def evaluate() -> Any:
-            fwd_out: Any = self.module.forward_train(batch)
-            losses = self.compute_losses(fwd_out=fwd_out, batch=batch)
-            for param, gradient in self.postprocess_gradients(self.compute_gradients(losses)).items():
-                self._params[param].grad = gradient
-            return fwd_out, losses, {}
+        minibatches = self._inner_rng.integers(size, size=(self._svrg.settings.inner_steps, inner_size))
+        return self._svrg.thesis_update(lambda indices: partial(differentiate, indices), size, minibatches)
 
-        return evaluate
+    def _differentiate(self, batch: Any) -> Any:
+        fwd_out: Any = self.module.forward_train(batch)
+        losses = self.compute_losses(fwd_out=fwd_out, batch=batch)
+        self.set_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        return fwd_out, losses, {}
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)

@@ -10,7 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_vr.core import checks
+from sb3_vr.common import checks
 
 NO_OPS, EPSILON, MAX_FRAMES = 30, 0.05, 18_000
 
@@ -26,7 +26,13 @@ class _EpsilonGreedy:
 
 
 def thesis_scores(model: Any, env_id: str, n_episodes: int = 100, seed: int = 0) -> list[float]:
-    """Unclipped scores of whole games: up to 30 no-ops first, ε = 0.05, and at most 18,000 frames (five minutes)."""
+    """Unclipped scores of whole games: up to 30 no-ops first, ε = 0.05, and at most 18,000 frames (five minutes).
+
+    :param model: a DQN or SVRDQN that was trained on stacked frames
+    :param env_id: the game, such as ``"PongNoFrameskip-v4"``
+    :param n_episodes: how many games to play
+    :param seed: for the games and the random actions
+    """
     import ale_py  # noqa: F401  (registers the games)
 
     games = make_atari_env(
@@ -49,6 +55,9 @@ class ThesisEvaluation(BaseCallback):
     ``thesis_evaluations.csv`` beside the run's monitor file.
 
     The thesis reports the best mean so far, which flatters a noisy run; both are logged.
+
+    :param every: env steps between evaluations
+    :param n_episodes: games in each
     """
 
     def __init__(self, every: int = 62_500, n_episodes: int = 100) -> None:

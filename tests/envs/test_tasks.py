@@ -54,7 +54,7 @@ def test_bad_actions_are_named(name, action):
         task(name).step(action)
 
 
-@pytest.mark.parametrize(("action", "force"), enumerate([-0.3, -0.1, 0, 0.1, 0.3]))
+@pytest.mark.parametrize(("action", "force"), list(enumerate([-0.3, -0.1, 0, 0.1, 0.3])))
 def test_the_spring_follows_its_equation(action, force):
     env = task("MassSpringDamper", [0.4, -0.2], force_noise=0)
     exact = solve_ivp(lambda _, s: [s[1], force - 0.5 * s[1] - 0.25 * s[0]], (0, 0.05), [0.4, -0.2], rtol=1e-12).y[

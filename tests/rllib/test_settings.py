@@ -9,8 +9,8 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 
 import sb3_vr
-from sb3_vr.core.imitation_settings import ImitationSettings
 from sb3_vr.rllib import STILEConfig, SVRDQNConfig
+from sb3_vr.stile.settings import ImitationSettings
 from tests.rllib.configs import small_dqn, small_ppo
 
 
@@ -37,7 +37,7 @@ def test_names_and_defaults_are_those_of_sb3():
 def test_settings_survive_copies_dicts_and_search_spaces():
     config = STILEConfig().training(horizon=50, lr=0.1).training(nu=tune.uniform(0, 1))
     copied = STILEConfig.from_dict(config.copy().to_dict() | {"nu": "5e-1"})
-    assert (copied.imitation_settings().horizon, copied.imitation_settings().nu, copied.lr) == (50, 0.5, 0.1)
+    assert (ImitationSettings.of(copied).horizon, ImitationSettings.of(copied).nu, copied.lr) == (50, 0.5, 0.1)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_the_mean_gradient_follows_priorities_and_importance_weights(build):
     set_priorities(
         [node for *_, node in rows], [100.0 if buffer.episodes[e].get_actions(t) else 1.0 for e, t, _ in rows]
     )
-    schedule = SnapshotSchedule(learner._svrg.settings, algo.learner_group, np.random.default_rng(0))
+    schedule = SnapshotSchedule(learner._svrg.settings, 4, algo.learner_group, np.random.default_rng(0))
     schedule.before_minibatch(buffer, DRAW)
     exact = expected_gradient(learner.module[MODULE], buffer, beta=0.4)
     assert relative_error(learner._mean_gradient, exact) < 0.08
@@ -129,21 +129,22 @@ def test_the_mean_gradient_follows_priorities_and_importance_weights(build):
 def test_one_update_by_hand(build, clip_by):
     algo = build(small_dqn(grad_clip=0.05, grad_clip_by=clip_by, lr=0.01, target_network_update_freq=4))
     train(algo, 2)
-    learner = learner_of(algo)
-    live, snapshot = copy.deepcopy(learner.module[MODULE]), copy.deepcopy(learner._snapshot)
-    mean = learner._mean_gradient.clone()
+    learner, batches, weights = learner_of(algo), record_batches(algo), []
 
     def first_moment():
         return torch.cat([learner._svrg.state[param]["exp_avg"].ravel() for param in trained(learner.module[MODULE])])
 
-    before, batches = first_moment(), record_batches(algo)
-    algo.learner_group.update(episodes=algo.local_replay_buffer.sample(**DRAW))
-    gradient, noise = literal_gradient(live, batches[0]), literal_gradient(snapshot, batches[0]) - mean
-    factor = (0.05 / (gradient.norm() if clip_by == "global_norm" else gradient.abs())).clamp(max=1)
-    gradient, noise = gradient * factor, noise * factor
-    weight = (gradient @ noise / (noise @ noise)).clamp(0, 1)
-    assert weight > 0 and factor.min() < 1
-    torch.testing.assert_close(first_moment(), 0.9 * before + 0.1 * (gradient - weight * noise), atol=1e-6, rtol=1e-3)
+    for _ in range(5):
+        live, snapshot = copy.deepcopy(learner.module[MODULE]), copy.deepcopy(learner._snapshot)
+        mean, before = learner._mean_gradient.clone(), first_moment()
+        algo.learner_group.update(episodes=algo.local_replay_buffer.sample(**DRAW))
+        gradient, noise = literal_gradient(live, batches[-1]), literal_gradient(snapshot, batches[-1]) - mean
+        factor = (0.05 / (gradient.norm() if clip_by == "global_norm" else gradient.abs())).clamp(max=1)
+        gradient, noise = gradient * factor, noise * factor
+        weights.append((gradient @ noise / (noise @ noise)).clamp(0, 1))
+        expected = 0.9 * before + 0.1 * (gradient - weights[-1] * noise)
+        torch.testing.assert_close(first_moment(), expected, atol=1e-6, rtol=1e-3)
+    assert max(weights) > 0 and factor.min() < 1
 
 
 def snapshot_sizes(algo):
@@ -172,7 +173,7 @@ def test_a_fast_growing_buffer_gets_more_and_smaller_snapshots(build):
     sizes = snapshot_sizes(algo)
     train(algo, 2)
     assert sizes[0] == 2 * 32 * 16
-    assert len(sizes) > 5 and set(sizes[1:]) == {8 * 16}
+    assert len(sizes) > 5 and max(sizes[1:]) < 8 * 16
 
 
 def test_the_thesis_rule_with_one_inner_step_is_dqn(build):

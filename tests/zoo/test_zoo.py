@@ -11,9 +11,9 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3 import PPO
 
 import sb3_vr
-from sb3_vr import STILE, SVRDQN, MinAtarCNN, SVRGAdam
-from sb3_vr.sb3.shadow import optimizers_of
-from sb3_vr.zoo import CONFIGS, atari, cli, shipped_config
+from sb3_vr import STILE, SVRDQN, MinAtarCNN, SVRGAdam, cli
+from sb3_vr.svrg.shadow import optimizers_of
+from sb3_vr.zoo import CONFIGS, atari, shipped_config
 
 PONG = "PongNoFrameskip-v4"
 SHORT = {

@@ -1,0 +1,73 @@
+"""What kind of space this is, and its values as the flat vectors that stitching and the small models read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+# Images shrink to at most this many cells a side.
+_GRID = 10
+
+
+def is_image(space: spaces.Space) -> bool:
+    """A grid with too many values to compare one by one, of any dtype."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 3 and int(np.prod(space.shape)) > 256
+
+
+def has_image(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(has_image, space.values() if isinstance(space, spaces.Dict) else space))
+    return is_image(space)
+
+
+def map_fields(function: Callable[[Any], Any], observations: Any) -> Any:
+    """``function`` of the observations, or of each entry of Dict observations."""
+    if isinstance(observations, dict):
+        return {key: function(value) for key, value in observations.items()}
+    return function(observations)
+
+
+def _one_hot(columns: np.ndarray, width: int) -> np.ndarray:
+    out = np.zeros((len(columns), width), np.float32)
+    out[np.arange(len(columns))[:, None], columns] = 1.0
+    return out
+
+
+def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
+    """A batch of observations as (n, size) float32. Categories are one-hot; images are averaged over a coarse grid."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([encode_states(part, observations[key]) for key, part in space.items()])
+    observations = np.asarray(observations)
+    if isinstance(space, spaces.Discrete):
+        return _one_hot((observations.reshape(-1, 1).astype(np.intp) - space.start) % space.n, int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes = space.nvec.ravel().astype(np.intp)
+        places = (observations.reshape(len(observations), -1).astype(np.intp) - space.start.ravel()) % sizes
+        return _one_hot(places + sizes.cumsum() - sizes, int(sizes.sum()))
+    if is_image(space):
+        images = torch.from_numpy(observations.astype(np.float32))
+        if images.shape[3] < images.shape[1]:
+            images = images.permute(0, 3, 1, 2)
+        grid = (min(images.shape[2], _GRID), min(images.shape[3], _GRID))
+        observations = torch.nn.functional.adaptive_avg_pool2d(images, grid).numpy()
+    return observations.reshape(len(observations), -1).astype(np.float32)
+
+
+def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
+    """A batch of actions, as the env received them, as (n, size) float32 within [-1, 1]."""
+    encoded = encode_states(space, actions)
+    if isinstance(space, spaces.Box):
+        low, high = space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
+        return (2 * encoded - (high + low)) / np.maximum(high - low, 1e-8)
+    return encoded
+
+
+def encoded_size(space: spaces.Space) -> int:
+    """Without ``space.sample()``, which would move a seeded space's generator."""
+    if isinstance(space, spaces.Dict):
+        return sum(map(encoded_size, space.values()))
+    if space.shape is None:
+        raise ValueError(f"STILE, like PPO, does not take {space}: wrap the env in gymnasium's FlattenObservation.")
+    return encode_states(space, np.zeros((1, *space.shape), space.dtype)).shape[1]

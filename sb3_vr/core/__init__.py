@@ -1,1 +1,0 @@
-"""The mathematics, on tensors and arrays. Nothing here imports a host library."""

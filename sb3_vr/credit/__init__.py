@@ -1,0 +1,4 @@
+"""Rewards that come late.
+
+``reward_model`` learns from whole returns what each step earned. ``wrappers`` makes such a task from any env.
+"""

@@ -1,0 +1,265 @@
+"""Double DQN with SVRGAdam."""
+
+import pkgutil
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.dqn.policies import DQNPolicy
+
+from sb3_vr.common import checks, settings
+from sb3_vr.common.features import has_image
+from sb3_vr.common.names import public
+from sb3_vr.common.signatures import arguments_of
+from sb3_vr.dqn.learner import Job, QLearner
+from sb3_vr.fast.dense import one_blas_thread
+from sb3_vr.hosts import sb3
+from sb3_vr.svrg.optimizer import SVRGOptimizer
+from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
+from sb3_vr.svrg.snapshot_size import check_snapshot_size
+from sb3_vr.svrg.svrg_adam import SVRGAdam
+
+SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
+
+
+def _train_freq(name: str, value: Any) -> Any:
+    if isinstance(value, TrainFreq):
+        return value
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return checks.integer(name, value[0]), value[1]
+    return checks.integer(name, value)
+
+
+def _optimizer_class(name: str, value: Any) -> Any:
+    try:
+        resolved = pkgutil.resolve_name(value) if isinstance(value, str) else value
+    except (ImportError, AttributeError, ValueError):
+        resolved = None
+    if not callable(resolved):
+        raise ValueError(f"{name}={value!r} is not valid: give a class or its full name, such as 'torch.optim.Adam'.")
+    return resolved
+
+
+_RULES: dict[str, settings.Check] = {
+    **settings.COMMON,
+    "buffer_size": checks.integer,
+    "learning_starts": settings.count,
+    "tau": settings.share,
+    "train_freq": _train_freq,
+    "gradient_steps": partial(checks.integer, low=-1),
+    "n_steps": checks.integer,
+    "target_update_interval": checks.integer,
+    "exploration_fraction": checks.number,
+    "exploration_initial_eps": settings.share,
+    "exploration_final_eps": settings.share,
+    "double_q": checks.flag,
+    "inner_batch_size": settings.batch,
+    "optimizer_class": settings.optional(_optimizer_class),
+}
+
+
+@public()
+class SVRDQN(DQN):
+    """Double DQN with variance-reduced gradients. It takes every argument of ``DQN``, and these:
+
+    :param policy: as for ``DQN``
+    :param env: as for ``DQN``, with Discrete actions
+    :param target_update_interval: if given, DQN's defaults hold for all else. Left out on observations without
+        images, it is 250 for each env, ``learning_rate`` defaults to 1e-3, and ``n_steps`` to 3.
+    :param double_q: let the online network choose the next action, and the target network value it
+    :param optimizer_class: SVRGAdam by default; ``torch.optim.Adam``, or that name, gives the Double DQN baseline
+    :param rule: ``"default"``, or ``"thesis"`` for Algorithm 3.1 on each batch of ``batch_size`` rows
+    :param correction: a fixed weight from 0 (Adam) to 1 (classic SVRG); None fits it at each update
+    :param snapshot_every: the most updates in a block, which shares one snapshot, draw and target pass
+    :param snapshot_size: rows behind a snapshot's mean gradient; None is twice the rows of a block
+    :param inner_lr: the thesis rule's inner step size, η
+    :param inner_steps: the thesis rule's inner steps, m
+    :param inner_batch_size: the rows in each of those steps, b
+    """
+
+    runs_svrg_itself = True
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str | None,
+        *args: Any,
+        target_update_interval: int | None = None,
+        double_q: bool = True,
+        optimizer_class: type[torch.optim.Optimizer] | str | None = None,
+        rule: str = SVRGSettings.rule,
+        correction: float | None = SVRGSettings.correction,
+        snapshot_every: int = SVRGSettings.snapshot_every,
+        snapshot_size: int | None = SVRGSettings.snapshot_size,
+        inner_lr: float = SVRGSettings.inner_lr,
+        inner_steps: int = SVRGSettings.inner_steps,
+        inner_batch_size: int = INNER_BATCH_SIZE,
+        _init_setup_model: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        checks.known_settings("SVRDQN", kwargs, arguments_of(SVRDQN))
+        if env is not None:
+            env = maybe_make_env(env, kwargs.get("verbose", 0))
+            if not isinstance(env.action_space, spaces.Discrete):
+                raise ValueError(
+                    f"SVRDQN needs a Discrete action space, and this env has {env.action_space}. For continuous "
+                    "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
+                )
+        if target_update_interval is not None:
+            kwargs["target_update_interval"] = target_update_interval
+        super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
+        self.double_q = double_q
+        self.optimizer_class = optimizer_class
+        self.rule = rule
+        self.correction = correction
+        self.snapshot_every = snapshot_every
+        self.snapshot_size = snapshot_size
+        self.inner_lr = inner_lr
+        self.inner_steps = inner_steps
+        self.inner_batch_size = inner_batch_size
+        self._learner: QLearner | None = None
+        if _init_setup_model:
+            given = {*list(arguments_of(DQN))[: 2 + len(args)], *kwargs}
+            if "target_update_interval" not in given and not has_image(self.observation_space):
+                vars(self).update({name: value for name, value in self._vector_defaults().items() if name not in given})
+            self._setup_model()
+
+    def _vector_defaults(self) -> dict[str, Any]:
+        """DQN's own defaults suit Atari, and learn little in a small task's budget."""
+        plain_buffer = self.replay_buffer_class is None and not self.optimize_memory_usage
+        # SB3 has n-step returns for no other kind of buffer.
+        n_steps = 3 if plain_buffer and not isinstance(self.observation_space, spaces.Dict) else 1
+        return {"learning_rate": 1e-3, "target_update_interval": 250 * self.n_envs, "n_steps": n_steps}
+
+    def _setup_model(self) -> None:
+        vars(self).update(settings.cleaned(vars(self), _RULES))
+        svrg_settings = SVRGSettings.of(self)
+        vars(self).update(vars(svrg_settings))
+        self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs)
+        if self.replay_buffer_class is NStepReplayBuffer and self.n_steps > 1:
+            # As loaded from a file: SB3 would keep the saved n_steps and gamma over new ones.
+            self.replay_buffer_class = None
+        # The saved policy_kwargs stay the user's own, so stock DQN opens the file with its own optimizer.
+        given = dict(self.policy_kwargs)
+        self.policy_kwargs = given | self._optimizer_arguments(svrg_settings)
+        try:
+            super()._setup_model()
+        except MemoryError as error:
+            raise ValueError(f"buffer_size={self.buffer_size:,} does not fit in memory: lower it. {error}") from error
+        finally:
+            self.policy_kwargs = given
+        optimizer = self.policy.optimizer
+        if isinstance(optimizer, SVRGOptimizer) and optimizer.settings.rule == "default":
+            check_snapshot_size(optimizer.settings, self.batch_size)
+        elif isinstance(optimizer, SVRGOptimizer) and self.inner_batch_size > self.batch_size:
+            raise ValueError(
+                f"inner_batch_size={self.inner_batch_size} exceeds batch_size={self.batch_size}, whose rows it is "
+                "drawn from: lower it, or raise batch_size (the thesis has 512)."
+            )
+
+    def _optimizer_arguments(self, svrg_settings: SVRGSettings) -> dict[str, Any]:
+        in_policy = self.policy_kwargs.get("optimizer_class")
+        if None not in (in_policy, self.optimizer_class) and in_policy is not self.optimizer_class:
+            raise ValueError(
+                f"optimizer_class is {self.optimizer_class} here and {in_policy} in policy_kwargs: give only one."
+            )
+        chosen = _optimizer_class("optimizer_class", self.optimizer_class or in_policy or SVRGAdam)
+        arguments = dict(self.policy_kwargs.get("optimizer_kwargs") or {})
+        if isinstance(chosen, type) and issubclass(chosen, SVRGOptimizer):
+            changed = {
+                name: value for name, value in vars(svrg_settings).items() if value != getattr(SVRGSettings, name)
+            }
+            arguments |= changed
+        elif self.rule != "default":
+            raise ValueError(f"rule={self.rule!r} needs SVRGAdam, not {chosen}: leave out one of the two settings.")
+        return {"optimizer_class": chosen, "optimizer_kwargs": arguments}
+
+    def _current_learner(self) -> QLearner:
+        if self._learner is None or not self._learner.is_current():
+            self._learner, self._calls_at_last_update = QLearner(self), self._n_calls
+        return self._learner
+
+    def _steps_to_target_update(self) -> int:
+        """Calls of ``env.step`` until the target network next changes."""
+        period = max(self.target_update_interval // self.n_envs, 1)
+        return period - self._n_calls % period
+
+    def _calls_ahead(self) -> int:
+        """The later calls of ``train`` that a block may serve. None comes after a target update.
+
+        A block cannot hold the transitions collected meanwhile, so it stops before those are a twentieth of the buffer.
+        """
+        assert isinstance(self.train_freq, TrainFreq) and self.replay_buffer is not None
+        if self.train_freq.unit != TrainFrequencyUnit.STEP:
+            return 0
+        return min(self._steps_to_target_update() - 1, self.replay_buffer.size() // 20) // self.train_freq.frequency
+
+    def _on_step(self) -> None:
+        if self._learner is not None and self._steps_to_target_update() == 1:
+            self._learner.discard_block()
+        super()._on_step()
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """DQN's ε-greedy action, without the checks that ``predict`` makes on a stranger's observations."""
+        stock = type(self).predict is DQN.predict and "predict" not in vars(self) and sb3.predicts_as_stock(self.policy)
+        if not stock or self.num_timesteps < learning_starts:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        if np.random.rand() < self.exploration_rate:
+            actions = np.array([self.action_space.sample() for _ in range(n_envs)])
+        else:
+            actions = self._current_learner().online.greedy(self._last_obs)
+        return actions, actions
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        learner = self._current_learner()
+        self._update_learning_rate(self.policy.optimizer)
+        # Without env steps in between, the caller is the user, who may have changed the buffer or the target.
+        collecting, self._calls_at_last_update = self._n_calls != self._calls_at_last_update, self._n_calls
+        if not collecting:
+            learner.discard_block()
+        assert self.replay_buffer is not None
+        job = Job(self.replay_buffer, batch_size, self.gamma, self.double_q, self.snapshot_every, self.inner_batch_size)
+        loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
+        self._n_updates += gradient_steps
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/loss", loss)
+        for name, value in learner.stepper.variance.read().items():
+            self.logger.record(f"train/{name}", value)
+
+    def learn(
+        self: SelfSVRDQN,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str = "SVRDQN",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfSVRDQN:
+        self._learner = None
+        try:
+            with one_blas_thread():
+                return super().learn(
+                    total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+                )
+        finally:
+            self._learner = None
+
+    @classmethod
+    def load(cls: type[SelfSVRDQN], path: Any, *args: Any, **kwargs: Any) -> SelfSVRDQN:  # type: ignore[override]
+        settings.check_load_overrides(cls, kwargs)
+        return super().load(path, *args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_learner": None}
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_learner", "_calls_at_last_update"]

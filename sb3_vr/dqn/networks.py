@@ -1,0 +1,90 @@
+"""One interface to a Q-network's passes: NumPy for SB3's own perceptrons, autograd for all else."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.dqn.policies import QNetwork
+from torch import Tensor, nn
+
+from sb3_vr.dqn.minatar import MinAtarCNN
+from sb3_vr.fast.dense import DenseNet, has_hooks, is_dense
+from sb3_vr.fast.rows import RowReader, as_rows, row_reader, space_reader
+from sb3_vr.hosts import pytorch, sb3
+
+
+class AutogradQ:
+    """:param gradients: where ``backward`` writes the gradient of each trainable parameter"""
+
+    def __init__(self, module: QNetwork, gradients: Sequence[Tensor] = ()) -> None:
+        self.module = module
+        self.params = [param for param in module.parameters() if param.requires_grad]
+        self._gradients = list(gradients)
+        self._device = module.device
+        self._output: Tensor | None = None
+
+    def set_training_mode(self, mode: bool) -> None:
+        if self.module.training != mode:
+            self.module.set_training_mode(mode)
+
+    @torch.no_grad()
+    def values(self, observations: Any) -> Tensor:
+        return self.module(observations)
+
+    @torch.no_grad()
+    def greedy(self, observations: Any) -> np.ndarray:
+        self.set_training_mode(False)
+        return sb3.greedy_actions(self.module, obs_as_tensor(observations, self._device)).cpu().numpy()
+
+    def forward(self, observations: Any) -> Tensor:
+        with torch.enable_grad():
+            self._output = output = self.module(observations)
+        return output.detach()
+
+    def backward(self, delta: Tensor) -> None:
+        assert self._output is not None
+        gradients = torch.autograd.grad(self._output, self.params, delta, materialize_grads=True)
+        self._output = None
+        pytorch.copy_all(self._gradients, gradients)
+
+
+class DenseQ(AutogradQ):
+    def __init__(self, module: QNetwork, gradients: Sequence[Tensor], layers: list[nn.Module], read: RowReader) -> None:
+        super().__init__(module, gradients)
+        self._net = DenseNet(layers, dict(zip(self.params, gradients, strict=False)))
+        self._read = read
+
+    def set_training_mode(self, mode: bool) -> None:
+        """None of these layers has a mode."""
+
+    def forward(self, observations: Any) -> Tensor:
+        return torch.from_numpy(self._net.forward(self._read(observations)))
+
+    values = forward
+
+    def greedy(self, observations: Any) -> np.ndarray:
+        return self._net.forward(self._read(observations)).argmax(axis=1)
+
+    def backward(self, delta: Tensor) -> None:
+        self._net.backward(delta.numpy())
+
+
+def _reader(module: QNetwork) -> RowReader | None:
+    extractor = module.features_extractor
+    if has_hooks(module.modules()):
+        return None
+    if type(extractor) is MinAtarCNN and space_reader(module.observation_space) is as_rows:
+        patches = extractor.patches()
+        return lambda observations: as_rows(observations).take(patches, axis=1, mode="wrap")
+    return row_reader(module)
+
+
+def q_passes(module: QNetwork, gradients: Sequence[Tensor] = ()) -> AutogradQ:
+    if type(module) is QNetwork and type(module.q_net) is nn.Sequential and (read := _reader(module)):
+        extractor = module.features_extractor
+        layers = [*(extractor.layers() if isinstance(extractor, MinAtarCNN) else []), *module.q_net]
+        if is_dense(layers, (nn.Conv2d, nn.Linear)):
+            return DenseQ(module, gradients, layers, read)
+    return AutogradQ(module, gradients)

@@ -1,0 +1,51 @@
+"""Reading and writing the state of each family of environments."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+import gymnasium as gym
+
+from sb3_vr.restarts.state_access.base import OwnMethods, StateAccess
+
+# By package and class name, so that no simulator is imported in order to be ruled out.
+_FAMILIES = {
+    ("gymnasium", "AcrobotEnv"): ("classic", "Acrobot"),
+    ("gymnasium", "CartPoleEnv"): ("classic", "CartPole"),
+    ("gymnasium", "Continuous_MountainCarEnv"): ("classic", "MountainCar"),
+    ("gymnasium", "MountainCarEnv"): ("classic", "MountainCar"),
+    ("gymnasium", "PendulumEnv"): ("classic", "Pendulum"),
+    ("gymnasium", "BlackjackEnv"): ("classic", "Blackjack"),
+    ("gymnasium", "CliffWalkingEnv"): ("classic", "CliffWalking"),
+    ("gymnasium", "FrozenLakeEnv"): ("classic", "FrozenLake"),
+    ("gymnasium", "TaxiEnv"): ("classic", "Taxi"),
+    ("gymnasium", "MujocoEnv"): ("physics", "Mujoco"),
+    ("gymnasium_robotics", "PointMazeEnv"): ("physics", "PointMaze"),
+    ("gymnasium", "LunarLander"): ("games", "LunarLander"),
+    ("minatar", "BaseEnv"): ("games", "MinAtar"),
+    ("ale_py", "AtariEnv"): ("games", "Atari"),
+}
+
+_HOW_TO = """Add these two methods to it, to a subclass, or to a wrapper around it:
+
+    def get_restart_state(self):
+        return ...  # all that the next steps depend on: an array, or any object that can be deep-copied
+
+    def set_restart_state(self, state):
+        ...  # called just after reset()
+        return observation
+"""
+
+
+def find_access(layers: Sequence[gym.Env]) -> StateAccess:
+    """Access to the state of a stack of wrappers, given from the outside in. Users' own methods come first."""
+    for layer in layers:
+        missing = [name for name in ("get_restart_state", "set_restart_state") if not hasattr(layer, name)]
+        if not missing:
+            return OwnMethods(layer)
+        if len(missing) == 1:
+            raise TypeError(f"{type(layer).__name__} lacks {missing[0]}(), so it cannot be restarted. {_HOW_TO}")
+    env = layers[-1]
+    for base in type(env).__mro__:
+        if family := _FAMILIES.get((base.__module__.partition(".")[0], base.__name__)):
+            return getattr(import_module(f"{__name__}.{family[0]}"), family[1])(env)
+    raise TypeError(f"VisitedStateReset cannot read or write the state of {type(env).__name__}. {_HOW_TO}")

@@ -1,0 +1,101 @@
+"""What STILE needs of a rollout and SB3's buffer lacks: raw observations and rewards, and how episodes ended."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_vr.common.features import encode_actions, encode_states
+from sb3_vr.common.trajectory import Trajectory
+
+
+class RolloutLog:
+    """:param normalizer: the env's VecNormalize, whose drifting statistics are undone here"""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        normalizer: VecNormalize | None,
+        observations: Any,
+        episode_starts: np.ndarray,
+    ) -> None:
+        self._space, self._action_space, self._normalizer = observation_space, action_space, normalizer
+        # A frame stack or a transposition outside the normalizer makes its raw observations the wrong shape.
+        self._raw_fits = normalizer is not None and normalizer.observation_space == observation_space
+        self._first = episode_starts.copy()
+        self._states = [self._current_states(observations)]
+        self._actions: list[np.ndarray] = []
+        self._rewards: list[np.ndarray] = []
+        # For each env: the step, last state and info of each episode that ended.
+        self._ends: list[list[tuple[int, np.ndarray, dict[str, Any]]]] = [[] for _ in episode_starts]
+        self._infos: list[dict[str, Any]] = []
+
+    def _unnormalised(self, observations: Any) -> Any:
+        normalizer = self._normalizer
+        if normalizer is None or not normalizer.norm_obs:
+            return observations
+
+        def undo(values: np.ndarray, statistics: Any) -> np.ndarray:
+            if statistics is None or np.any(np.mod(values.shape[1:], statistics.mean.shape)):
+                return values
+            repeats = np.floor_divide(values.shape[1:], statistics.mean.shape)
+            return values * np.tile(np.sqrt(statistics.var + normalizer.epsilon), repeats) + np.tile(
+                statistics.mean, repeats
+            )
+
+        if isinstance(normalizer.obs_rms, dict):
+            return {key: undo(values, normalizer.obs_rms.get(key)) for key, values in observations.items()}
+        return undo(observations, normalizer.obs_rms)
+
+    def _current_states(self, observations: Any) -> np.ndarray:
+        raw = self._normalizer.old_obs if self._normalizer and self._raw_fits else self._unnormalised(observations)
+        if isinstance(self._space, spaces.Box) and len(self._space.shape) == 1:
+            return np.array(raw, np.float32)
+        return encode_states(self._space, raw)
+
+    def add(self, actions: np.ndarray, observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Any) -> None:
+        """One ``env.step``: what it was given, and what it returned."""
+        for env in dones.nonzero()[0]:
+            last = infos[env].get("terminal_observation")
+            if last is None:
+                state = self._states[-1][env]
+            else:
+                batch = (
+                    {k: np.asarray(v)[None] for k, v in last.items()}
+                    if isinstance(last, dict)
+                    else np.asarray(last)[None]
+                )
+                state = encode_states(self._space, self._unnormalised(batch))[0]
+            self._ends[env].append((len(self._rewards), state, infos[env]))
+        self._states.append(self._current_states(observations))
+        self._actions.append(actions.copy())
+        self._rewards.append((rewards if self._normalizer is None else self._normalizer.old_reward).copy())
+        self._infos = infos
+
+    def chunks(self) -> list[tuple[Hashable, Trajectory]]:
+        """Each env's steps in turn, cut where episodes end."""
+        states, actions = np.stack(self._states, axis=1), np.stack(self._actions, axis=1)
+        rewards = np.stack(self._rewards, axis=1).astype(np.float32)
+        steps = rewards.shape[1]
+        chunks: list[tuple[Hashable, Trajectory]] = []
+        for env, ends in enumerate(self._ends):
+            encoded = encode_actions(self._action_space, actions[env])
+            unfinished = [] if ends and ends[-1][0] == steps - 1 else [(steps - 1, states[env, -1], self._infos[env])]
+            start = 0
+            for index, (step, last_state, info) in enumerate(ends + unfinished):
+                ended, timed_out = index < len(ends), bool(info.get("TimeLimit.truncated", False))
+                chunk = Trajectory(
+                    np.concatenate([states[env, start : step + 1], last_state[None]]),
+                    encoded[start : step + 1],
+                    rewards[env, start : step + 1],
+                    first=start > 0 or bool(self._first[env]),
+                    terminated=ended and not timed_out,
+                    truncated=ended and timed_out,
+                    restarted=bool(info.get("restarted", False)),
+                )
+                chunks.append((env, chunk))
+                start = step + 1
+        return chunks

@@ -1,0 +1,84 @@
+"""STILE's policy update through autograd. It serves every policy, buffer and optimizer."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.utils import obs_as_tensor
+from torch import Tensor
+
+from sb3_vr.stile import ppo
+from sb3_vr.stile.buffer import TwoStreamBuffer
+from sb3_vr.svrg.rule import NonFiniteGradientError
+
+
+def _standardised(advantages: Tensor) -> Tensor:
+    return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+
+class PolicyUpdate:
+    """Acts with a model's policy, and runs one epoch of updates at a time."""
+
+    def __init__(self, model: PPO) -> None:
+        self.model = model
+
+    def is_current(self) -> bool:
+        return True
+
+    @torch.no_grad()
+    def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
+        """The observations as tensors, and the sampled actions, their values and their log-probabilities."""
+        tensor = obs_as_tensor(observations, self.model.device)
+        actions, values, log_probs = self.model.policy(tensor)
+        return tensor, actions.cpu().numpy(), values, log_probs
+
+    def epoch(
+        self, streams: TwoStreamBuffer, clip_range: float, clip_range_vf: float | None
+    ) -> tuple[dict[str, np.ndarray], bool]:
+        """Each minibatch's figures, by their logger names, and whether ``target_kl`` cut the epoch short."""
+        model = self.model
+        figures: dict[str, list[Tensor]] = defaultdict(list)
+        stopped = False
+        for batch in streams.get(model.batch_size):
+            loss, batch_figures = self._loss(batch, streams.nu, clip_range, clip_range_vf)
+            for name, value in batch_figures.items():
+                figures[name].append(value.detach())
+            stopped = model.target_kl is not None and batch_figures["approx_kl"].item() > 1.5 * model.target_kl
+            if stopped:
+                break
+            model.policy.optimizer.zero_grad()
+            loss.backward()
+            if not torch.nn.utils.clip_grad_norm_(model.policy.parameters(), model.max_grad_norm).isfinite():
+                raise NonFiniteGradientError
+            model.policy.optimizer.step()
+        return {name: torch.stack(values).cpu().numpy() for name, values in figures.items()}, stopped
+
+    def _loss(
+        self, batch: Any, nu: float, clip_range: float, clip_range_vf: float | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        model = self.model
+        actions = batch.actions.long().flatten() if isinstance(model.action_space, spaces.Discrete) else batch.actions
+        values, log_prob, entropy = model.policy.evaluate_actions(batch.observations, actions)
+        true, imitation = batch.advantages, batch.imitation_advantages
+        if model.normalize_advantage and len(true) > 1:
+            true, imitation = _standardised(true), _standardised(imitation)
+        log_ratio = log_prob - batch.old_log_prob
+        ratio = log_ratio.exp()
+        policy_loss = -ppo.mixed_objective(ratio, true, imitation, nu, clip_range).mean()
+        values = values.flatten()
+        if clip_range_vf is not None:
+            values = batch.old_values + (values - batch.old_values).clamp(-clip_range_vf, clip_range_vf)
+        value_loss = torch.nn.functional.mse_loss(batch.returns, values)
+        entropy_loss = log_prob.mean() if entropy is None else -entropy.mean()
+        with torch.no_grad():
+            figures = {
+                "policy_gradient_loss": policy_loss,
+                "value_loss": value_loss,
+                "entropy_loss": entropy_loss,
+                "approx_kl": (ratio - 1 - log_ratio).mean(),
+                "clip_fraction": ((ratio - 1).abs() > clip_range).float().mean(),
+            }
+        return policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_loss, figures

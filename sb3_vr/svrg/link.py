@@ -1,0 +1,98 @@
+"""The link from SVRGAdam to one SB3 model. No class and no other model is touched."""
+
+import warnings
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from torch.nn.utils import get_total_norm
+
+from sb3_vr.hosts import sb3
+from sb3_vr.svrg.noise import CannotServeError, NoiseSource, ReplayNoise, RolloutNoise
+from sb3_vr.svrg.optimizer import SVRGOptimizer, unflatten
+from sb3_vr.svrg.rule import SVRGSettings
+from sb3_vr.svrg.shadow import UnclippedGradients, optimizers_of
+
+
+class Link:
+    """Stands as the model's ``train``. During a call, it taps the buffer and serves the optimizers' bare ``step()``."""
+
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self.model = model
+        self.source: NoiseSource | None = None
+        self._identity: list[Any] = []
+
+    @classmethod
+    def attach(cls, model: BaseAlgorithm) -> None:
+        if getattr(model, "runs_svrg_itself", False):
+            return
+        vars(model)["train"] = cls(model)
+        sb3.ExcludingFromFiles(model, "train")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Link, (self.model,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model = self.model
+        train = type(model).train  # type: ignore[attr-defined]
+        source = self._current_source()
+        if source is None:
+            return train(model, *args, **kwargs)
+        buffer = getattr(model, source.buffer_name)
+        setattr(model, source.buffer_name, source.tap(buffer))
+        self._unclipped = UnclippedGradients([p for optimizer in source.optimizers for p in optimizer.parameters()])
+        for optimizer in source.optimizers:
+            optimizer.host_step = self._step
+        try:
+            result = train(model, *args, **kwargs)
+        finally:
+            setattr(model, source.buffer_name, buffer)
+            self._unclipped.close()
+            for optimizer in source.optimizers:
+                optimizer.host_step = None
+        actor = getattr(getattr(model, "actor", None), "optimizer", None)
+        for optimizer in source.optimizers:
+            for name, value in optimizer.variance.read().items():
+                model.logger.record(f"train/{'actor_' * (optimizer is actor)}{name}", value)
+        return result
+
+    def _current_source(self) -> NoiseSource | None:
+        """Built anew when an optimizer, or its state, has been replaced, as by ``set_parameters``."""
+        model = self.model
+        owners = [model.policy, *model.policy.children()]
+        identity = [vars(owner)["optimizer"].state for owner in owners if "optimizer" in vars(owner)]
+        if self.source is None or list(map(id, identity)) != list(map(id, self._identity)):
+            optimizers = [each for each in optimizers_of(model) if isinstance(each, SVRGOptimizer)]
+            self.source, self._identity = self._new_source(optimizers) if optimizers else None, identity
+        return self.source
+
+    def _new_source(self, optimizers: list[SVRGOptimizer]) -> NoiseSource:
+        if any(optimizer.settings.rule == "thesis" for optimizer in optimizers):
+            raise ValueError(
+                "rule='thesis' runs an inner loop of its own, which a stock train() has no room for: "
+                "use SVRDQN(rule='thesis'), or leave the rule out."
+            )
+        if isinstance(self.model, OffPolicyAlgorithm):
+            return ReplayNoise(self.model, optimizers)
+        if isinstance(self.model, OnPolicyAlgorithm):
+            settings = optimizers[0].settings
+            if settings.snapshot_size is not None or settings.snapshot_every != SVRGSettings.snapshot_every:
+                warnings.warn(
+                    f"snapshot_size and snapshot_every have no effect on {type(self.model).__name__}, which takes a "
+                    "snapshot of its whole rollout at each epoch: leave them out.",
+                    stacklevel=2,
+                )
+            return RolloutNoise(self.model, optimizers)
+        raise CannotServeError(self.model, "it has neither a replay buffer nor a rollout buffer")
+
+    def _step(self, optimizer: SVRGOptimizer) -> None:
+        assert self.source is not None
+        params = optimizer.parameters()
+        noise = self.source.noise(optimizer)
+        if noise is None:
+            return optimizer.corrected_step({})
+        clipped = {param: param.grad for param in params if param.grad is not None}
+        before = get_total_norm([self._unclipped.by_param.get(param, gradient) for param, gradient in clipped.items()])
+        factor = (get_total_norm(list(clipped.values())) / before).nan_to_num_(1.0)
+        optimizer.corrected_step(dict(zip(params, unflatten(noise, params), strict=True)), factor)

@@ -1,0 +1,12 @@
+!!python/object/apply:collections.OrderedDict
+- - - buffer_size
+    - 100
+  - - exploration_fraction
+    - 0.5
+  - - n_timesteps
+    - 64
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4

@@ -1,0 +1,27 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 16
+  - - clip_range
+    - lin_0.2
+  - - ent_coef
+    - 0.0
+  - - gae_lambda
+    - 0.8
+  - - gamma
+    - 0.98
+  - - learning_rate
+    - lin_0.001
+  - - n_envs
+    - 1
+  - - n_epochs
+    - 1
+  - - n_steps
+    - 32
+  - - n_timesteps
+    - 64
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
+      optimizer_class: !!python/name:sb3_vr.sb3.optimizer.SVRGAdam ''

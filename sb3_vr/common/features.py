@@ -22,6 +22,20 @@ def has_image(space: spaces.Space) -> bool:
     return is_image(space)
 
 
+def require_arrays(space: spaces.Space) -> None:
+    """SB3 takes arrays, or one Dict of them, and fails on all else without a word of why."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {"observation": space}
+    for key, part in enumerate(space) if isinstance(space, spaces.Tuple) else parts.items():
+        if part.shape is None:
+            wrapper = "gymnasium's FlattenObservation or FilterObservation"
+            if type(part).__name__ == "MissionSpace":
+                wrapper = "sb3_vr.MiniGridView"
+            raise ValueError(
+                f"Stable-Baselines3 cannot take these observations: {key!r} is a {type(part).__name__}, and no array. "
+                f"Wrap the env in {wrapper} (in a zoo config: env_wrapper)."
+            )
+
+
 def map_fields(function: Callable[[Any], Any], observations: Any) -> Any:
     """``function`` of the observations, or of each entry of Dict observations."""
     if isinstance(observations, dict):

@@ -9,37 +9,43 @@ import torch
 from torch import Generator, Tensor
 
 
-def _torch_generators(device: torch.device) -> list[Generator]:
-    if device.type != "cuda":
-        return [torch.default_generator]
-    index = torch.cuda.current_device() if device.index is None else device.index
-    return [torch.default_generator, torch.cuda.default_generators[index]]
-
-
 def torch_random_state(device: torch.device) -> list[Tensor]:
-    return [generator.get_state() for generator in _torch_generators(device)]
+    """The CPU's, and that of ``device`` if it is an accelerator."""
+    on_device = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return [torch.get_rng_state(), *on_device]
 
 
 def set_torch_random_state(state: list[Tensor], device: torch.device) -> None:
-    for generator, saved in zip(_torch_generators(device), state, strict=True):
-        generator.set_state(saved)
+    torch.set_rng_state(state[0])
+    if device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(state[1], device)
 
 
 def seed_random_streams(seed: int, device: torch.device) -> None:
     """Unlike ``torch.manual_seed``, this queues no seed for GPUs that are not in use yet."""
     random.seed(seed)
     np.random.seed(seed)
-    for generator in _torch_generators(device):
-        generator.manual_seed(seed)
+    set_torch_random_state([Generator(each).manual_seed(seed).get_state() for each in ("cpu", device)], device)
+
+
+@contextmanager
+def torch_streams_kept(*devices: torch.device) -> Iterator[None]:
+    """Whatever torch draws inside, it draws again afterwards."""
+    states = {device: torch_random_state(device) for device in set(devices)}
+    try:
+        yield
+    finally:
+        for device, state in states.items():
+            set_torch_random_state(state, device)
 
 
 @contextmanager
 def random_streams_kept(device: torch.device) -> Iterator[None]:
     """Whatever is drawn inside, the global generators go on afterwards as if it had not been."""
-    states = torch_random_state(device), np.random.get_state(), random.getstate()
+    states = np.random.get_state(), random.getstate()
     try:
-        yield
+        with torch_streams_kept(device):
+            yield
     finally:
-        set_torch_random_state(states[0], device)
-        np.random.set_state(states[1])
-        random.setstate(states[2])
+        np.random.set_state(states[0])
+        random.setstate(states[1])

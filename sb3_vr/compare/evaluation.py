@@ -28,9 +28,8 @@ Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 @contextmanager
-def private_randomness(seed: int) -> Iterator[None]:
+def private_randomness(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators, and afterwards put them back as they were."""
-    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
     with random_streams_kept(device):
         seed_random_streams(seed, device)
         yield
@@ -40,17 +39,19 @@ class _Scorekeeper(gym.Wrapper):
     """Sums one episode's reward beneath all of an arm's wrappers, then idles until ``begin``."""
 
     def begin(self) -> None:
-        self.score, self.finished, self._started = 0.0, False, False
+        self.score, self.finished, self._started, self._was_reset = 0.0, False, False, False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.finished |= self._started
         if not self.finished:
             self._observation, self._info = self.env.reset(seed=seed, options=options)
+            self._was_reset = True
         return self._observation, dict(self._info)
 
     def step(self, action: Any) -> Step:
-        if self.finished:
-            return self._observation, 0.0, False, False, dict(self._info)
+        if self.finished or not self._was_reset:
+            # Atari's wrappers step in place of a reset, until they are told that the game is over.
+            return self._observation, 0.0, not self._was_reset, False, dict(self._info)
         self._observation, reward, terminated, truncated, self._info = self.env.step(action)
         self.score += float(reward)
         self._started, self.finished = True, terminated or truncated
@@ -148,7 +149,7 @@ class Evaluator:
         has_limit = self._env_kwargs.get("max_episode_steps") or self._spec.max_episode_steps
         self._step_limit = math.inf if has_limit else FALLBACK_STEP_LIMIT
         self._keepers: list[_Scorekeeper] = []
-        with private_randomness(0):
+        with private_randomness(0, model.device):
             self.wrappers = agent_wrappers(wrappers, self._make_bare_env)
             builder = copy.copy(manager)
             builder.env_wrapper, builder.eval_env_kwargs = self._keep_score, self._env_kwargs
@@ -187,7 +188,7 @@ class Evaluator:
         while len(returns) < episodes:
             seed = self._seed_for(1, point, len(returns))
             self._model.action_space.seed(seed)
-            with private_randomness(seed):
+            with private_randomness(seed, self._model.device):
                 returns += self._play(seed, episodes - len(returns))
         self._model.action_space = action_space
         self._model.policy.set_training_mode(was_training)
@@ -223,7 +224,7 @@ class Evaluator:
     def random_score(self) -> float:
         """The mean return of uniformly random actions, which is the zero of the normalised score."""
         seed, total = self._seed_for(2), 0.0
-        with private_randomness(seed), self._make_bare_env() as env:
+        with private_randomness(seed, self._model.device), self._make_bare_env() as env:
             env.action_space.seed(seed + RANDOM_EPISODES)
             for episode in range(RANDOM_EPISODES):
                 env.reset(seed=seed + episode)

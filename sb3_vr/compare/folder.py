@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from sb3_vr.common.names import STORED_NAMES
+from sb3_vr.compare.provenance import BYTECODE
 from sb3_vr.compare.study import StudyError
 
-FORMAT = 1
+FORMAT = 1  # of results, failures and summaries
+PLAN_FORMAT = 2
 REPORT_FILES = ("report.html", "scores.csv", "curves.csv", "summary.json", "plots")
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9]([\w.+-]{0,58}\w)?", re.I | re.A)
 
@@ -48,7 +50,8 @@ class Cell:
 
     :param task: how it is scored; all arms on an env share this
     :param settings: how it trains
-    :param defaults: the algorithm's own defaults for what ``settings`` leaves open
+    :param defaults: what the built model and our wrappers took, for all that ``settings`` leaves open
+    :param declared: the defaults in the algorithm's signature, which are all that a plan of format 1 recorded
     """
 
     env: str
@@ -57,6 +60,7 @@ class Cell:
     settings: dict[str, Any]
     defaults: dict[str, Any]
     seeds: list[int]
+    declared: dict[str, Any] = field(default_factory=dict)
 
     @property
     def fingerprint(self) -> str:
@@ -102,13 +106,18 @@ class StudyFolder:
         if not self._plan_file.exists():
             return None
         try:
-            stored = self._read(self._plan_file)
-            return Plan([Cell(**cell) for cell in stored["cells"]], stored["baseline"], stored["final_share"])
+            stored = self._read(self._plan_file, PLAN_FORMAT)
+            cells = [Cell(**cell) for cell in stored["cells"]]
+            return Plan(
+                list(map(_from_format_1, cells)) if stored["format"] == 1 else cells,
+                stored["baseline"],
+                stored["final_share"],
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise StudyError(f"{self._plan_file} is damaged ({error}). Restore it, or use another folder.") from error
 
     def write_plan(self, plan: Plan) -> None:
-        write_whole(self._plan_file, json.dumps({"format": FORMAT, **asdict(plan)}, indent=1).encode())
+        write_whole(self._plan_file, json.dumps({"format": PLAN_FORMAT, **asdict(plan)}, indent=1).encode())
 
     def extend(self, cells: list[Cell]) -> list[Cell]:
         """The stored cells that have results, joined with ``cells``. Raises where results would be mixed."""
@@ -131,15 +140,19 @@ class StudyFolder:
         return list(joined.values())
 
     def _refuse_changes(self, old: Cell, new: Cell) -> None:
-        old = replace(old, task=_renamed(old.task), settings=_renamed(old.settings), defaults=_renamed(old.defaults))
+        old = replace(old, task=_renamed(old.task), settings=_renamed(old.settings), declared=_renamed(old.declared))
         changes = list(_differences(old.task, new.task))
         fix = "Use a new folder."
         if not changes and new.arm.casefold() == old.arm.casefold():
             # A release that only adds an argument changes nothing.
-            same_arguments = {key: new.defaults.get(key, value) for key, value in old.defaults.items()}
+            before, now = (
+                old.declared | old.defaults,
+                new.declared | {k: new.defaults[k] for k in old.defaults if k in new.defaults},
+            )
+            same_arguments = {key: now.get(key, value) for key, value in before.items()}
             changes = list(
                 _differences(
-                    {"name": old.arm, **old.settings, "default": old.defaults},
+                    {"name": old.arm, **old.settings, "default": before},
                     {"name": new.arm, **new.settings, "default": same_arguments},
                 )
             )
@@ -197,11 +210,15 @@ class StudyFolder:
         write_whole(path, json.dumps(head | content, separators=(",", ":")).encode() + b"\n")
 
     @staticmethod
-    def _read(path: Path) -> dict[str, Any]:
+    def _read(path: Path, newest: int = FORMAT) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise StudyError(f"{path} has format {content['format']}; this release reads {FORMAT}. Upgrade sb3_vr.")
+        if content["format"] > newest:
+            raise StudyError(f"{path} has format {content['format']}; this release reads {newest}. Upgrade sb3_vr.")
         return content
+
+
+def _from_format_1(cell: Cell) -> Cell:
+    return replace(cell, defaults={}, declared=cell.defaults)
 
 
 def _renamed(record: dict[str, Any]) -> dict[str, Any]:
@@ -215,6 +232,11 @@ def _renamed(record: dict[str, Any]) -> dict[str, Any]:
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in sorted(old.keys() | new.keys()):
+            if key.startswith(BYTECODE) and not (key in old and key in new):
+                continue  # another release of Python, or format 1: names and constants alone can be compared
             yield from _differences(old.get(key, "not set"), new.get(key, "not set"), f"{name}.{key}".lstrip("."))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        if any(any(_differences(*pair)) for pair in zip(old, new, strict=True)):
+            yield f"{name} was {old!r} and is now {new!r}"
     elif old != new:
         yield f"{name} was {old!r} and is now {new!r}"

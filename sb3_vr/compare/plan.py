@@ -22,6 +22,7 @@ from rl_zoo3.utils import get_class_by_name
 import sb3_vr
 from sb3_vr.common import checks
 from sb3_vr.common.signatures import arguments_of
+from sb3_vr.common.wrappers import layers_of
 from sb3_vr.compare import training
 from sb3_vr.compare.folder import Cell
 from sb3_vr.compare.jobs import Job, Recipe
@@ -36,6 +37,7 @@ _ZOO_KEYS = (
     "callback", "env_kwargs", "env_wrapper", "frame_stack", "monitor_kwargs", "n_envs", "n_timesteps", "noise_std",
     "noise_type", "normalize", "vec_env_wrapper",
 )  # fmt: skip
+_SET_BY_STUDY = ("env", "seed", "device", "verbose", "tensorboard_log")
 
 
 @contextmanager
@@ -82,10 +84,11 @@ def resolve(study: Study) -> dict[tuple[str, str], Recipe]:
 
 
 def _shared_env_kwargs(env: str, task: Task, from_configs: list[dict[str, Any]]) -> dict[str, Any]:
-    if task.env_kwargs is not None and not any("env_kwargs" in arm.hyperparams for arm in task.arms.values()):
-        return task.env_kwargs
-    if task.env_kwargs is None and all(kwargs == from_configs[0] for kwargs in from_configs):
-        return from_configs[0]
+    own = task.env_kwargs or {}
+    merged = [kwargs | own for kwargs in from_configs]
+    overruled = any(set(own) & set(arm.hyperparams.get("env_kwargs") or ()) for arm in task.arms.values())
+    if not overruled and all(kwargs == merged[0] for kwargs in merged):
+        return merged[0]
     raise StudyError(
         f"The arms give {env} different env_kwargs, so they would be scored on different tasks. In a study file, put "
         f"the task's own under 'envs: {{{env}: {{env_kwargs: ...}}}}', and an arm's under its 'train_env_kwargs'."
@@ -151,29 +154,46 @@ def _find_class(name: str, *homes: Any) -> type:
 
 
 def as_cell(arm: str, recipe: Recipe, seeds: list[int]) -> Cell:
-    """The record of a recipe that the study's folder keeps."""
+    """The record of a recipe that the study's folder keeps. It raises if the recipe cannot be built."""
     task = {"env_kwargs": recipe.env_kwargs, "evaluation": asdict(recipe.evaluation)}
     settings = {"algo": recipe.algo, "hyperparams": recipe.hyperparams, "train_env_kwargs": recipe.train_env_kwargs}
-    defaults = {
+    declared = {
         name: default
         for name, default in arguments_of(ALGOS[recipe.algo]).items()
         if name not in recipe.hyperparams and default is not inspect.Parameter.empty
     }
-    return Cell(recipe.env, arm, describe(task), describe(settings), describe(defaults), list(seeds))
+    defaults = declared | _rehearse(arm, recipe, set(declared) - set(_SET_BY_STUDY))
+    return Cell(
+        recipe.env, arm, describe(task), describe(settings), describe(defaults), list(seeds), describe(declared)
+    )
 
 
-def rehearse(arm: str, recipe: Recipe) -> None:
-    """Build the envs, the model and the evaluation once, which finds the mistakes that no list of names would."""
+def _values_in_use(model: Any, names: set[str]) -> dict[str, Any]:
+    """Plain values alone: SB3 turns some arguments into objects of its own, whose form may change."""
+    values = {name: getattr(model, name, None) for name in sorted(names)}
+    for layer in layers_of(model.env.unwrapped.envs[0]):
+        if type(layer).__module__ == "sb3_vr":
+            own = arguments_of(type(layer)).items()
+            values |= {f"{type(layer).__name__}.{name}": getattr(layer, name, default) for name, default in own}
+    return {name: value for name, value in values.items() if isinstance(value, bool | int | float | str)}
+
+
+def _rehearse(arm: str, recipe: Recipe, open_settings: set[str]) -> dict[str, Any]:
+    """Build the envs, the model and the evaluation once, which finds the mistakes that no list of names would.
+
+    Returns the values that were taken for ``open_settings``.
+    """
     with _blaming(f"Arm {arm!r} on {recipe.env}"), tempfile.TemporaryDirectory() as log_folder:
         settings = dict(recipe.hyperparams)
         _check_values(recipe.algo, settings)
         if isinstance(settings.get("buffer_size"), int):
             settings["buffer_size"] = min(settings["buffer_size"], 10_000)
         small = replace(recipe, hyperparams=settings, evaluation=replace(recipe.evaluation, episodes=1))
-        _, model, evaluator = training.build(Job(small, seed=0), log_folder)
+        _, model, evaluator = training.build(Job(small, seed=0), log_folder, monitor_files=False)
         assert model.env is not None
         with closing(evaluator), closing(model.env):
             evaluator.check()
+            return _values_in_use(model, open_settings)
 
 
 def _check_values(algo: str, settings: dict[str, Any]) -> None:
@@ -182,7 +202,7 @@ def _check_values(algo: str, settings: dict[str, Any]) -> None:
     checks.known_settings(algo, settings, [*arguments, *_ZOO_KEYS])
     for name, value in settings.items():
         default = arguments.get(name)
-        if name in ("env", "seed", "device", "verbose", "tensorboard_log"):
+        if name in _SET_BY_STUDY:
             raise ValueError(f"The study sets {name} itself. Take it out of the arm's settings.")
         if name in ("gamma", "gae_lambda", "tau"):
             checks.number(name, value, 0, 1)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,22 @@ import sb3_vr
 
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "mujoco", "ale_py")
 _MAX_DEPTH = 12
+BYTECODE = "bytecode of Python "
+
+
+def _bytecode(code: CodeType) -> list[Any]:
+    return [code.co_code, *(_bytecode(each) for each in code.co_consts if inspect.iscode(each))]
+
+
+def _own_globals(function: FunctionType) -> dict[str, Any]:
+    """The constants and helpers that it reads from its own file."""
+    home = function.__globals__
+    named = {name: home[name] for name in function.__code__.co_names if name in home and home[name] is not function}
+    return {
+        name: value
+        for name, value in named.items()
+        if isinstance(value, int | float | str | tuple) or getattr(value, "__globals__", None) is home
+    }
 
 
 def describe(value: Any, depth: int = 0) -> Any:
@@ -40,9 +57,15 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
     if inspect.isfunction(value):
-        # Byte code differs between Python releases; the names and constants in it do not.
+        # Byte code differs between Python releases, so it stands under the release's name.
         code, captured = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
-        return {value.__qualname__: inner([code.co_names, code.co_consts, value.__defaults__, captured])}
+        operations = repr([_bytecode(code), inner(_own_globals(value)), inner(value.__kwdefaults__)])
+        return {
+            value.__qualname__: inner([code.co_names, code.co_consts, value.__defaults__, captured]),
+            BYTECODE + ".".join(platform.python_version_tuple()[:2]): hashlib.sha256(operations.encode()).hexdigest()[
+                :16
+            ],
+        }
     if inspect.iscode(value):
         return inner([value.co_names, value.co_consts])
     if hasattr(value, "__dict__") and not inspect.ismodule(value):

@@ -1,6 +1,7 @@
 """Write a study's report: to the terminal, and as a page, plots and data files."""
 
 import base64
+import json
 import re
 import textwrap
 from pathlib import Path
@@ -30,9 +31,9 @@ def write_report(
 ) -> Analysis:
     """Each file is replaced whole, so this is safe while the study trains."""
     analysis, output = analyse(folder, baseline, final_share), output or folder.path
-    ours = any((output / name).exists() for name in ("study.json", "summary.json"))
+    ours = output.resolve() == folder.path.resolve() or _holds_a_report_alone(output)
     if not ours and (taken := [name for name in REPORT_FILES if (output / name).exists()]):
-        raise StudyError(f"{output} holds {taken[0]}, which is not from a report. Use another folder.")
+        raise StudyError(f"{output} holds {taken[0]}, which is not from a report of this study. Use another folder.")
     overall_plot, env_plots = plots.draw_all(analysis)
     files = {
         "summary.json": exports.summary_json(analysis),
@@ -47,6 +48,15 @@ def write_report(
     _print(analysis, console)
     console.print(f"\nReport: {output / 'report.html'}", soft_wrap=True)
     return analysis
+
+
+def _holds_a_report_alone(folder: Path) -> bool:
+    """Whether ``report -o`` wrote here. Another study's own report is not ours to replace."""
+    try:
+        keys = set(json.loads((folder / "summary.json").read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return False
+    return keys == {"format", "baseline", "final_share", "overall", "envs"} and not (folder / "study.json").exists()
 
 
 def _print(analysis: Analysis, console: Console) -> None:
@@ -83,7 +93,12 @@ def _print_table(table: wording.Table, console: Console) -> None:
 
 def _record(arm: ArmOnEnv) -> str:
     cell = arm.cell
-    record: dict[str, Any] = {"seeds": cell.seeds, **cell.settings, "algorithm's defaults": cell.defaults, **cell.task}
+    record: dict[str, Any] = {
+        "seeds": cell.seeds,
+        **cell.settings,
+        "algorithm's defaults": cell.defaults or cell.declared,
+        **cell.task,
+    }
     if arm.seeds:
         record["wrappers kept in evaluation"] = arm.runs.finished[arm.seeds[0]]["evaluation_wrappers"]
     return yaml.safe_dump(record, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)

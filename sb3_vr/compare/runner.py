@@ -24,9 +24,7 @@ def run_study(
     recipes = plan.resolve(study)
     asked = [plan.as_cell(arm, recipe, study.seeds) for (_, arm), recipe in recipes.items()]
     # A first look without the lock, so that a refused study leaves nothing behind.
-    for cell in _as_stored(asked, _joined_plan(study, folder, asked)):
-        if not folder.read_runs(cell).finished:
-            plan.rehearse(cell.arm, recipes[cell.env, cell.arm])
+    _joined_plan(study, folder, asked)
     with folder.locked():
         joined = _joined_plan(study, folder, asked)
         folder.write_plan(joined)

@@ -39,7 +39,7 @@ _VERSIONS = provenance.versions()
 class _Experiment(Manager):
     """The zoo's experiment, on settings that the command has already read."""
 
-    def __init__(self, job: Job, log_folder: str) -> None:
+    def __init__(self, job: Job, log_folder: str, monitor_files: bool) -> None:
         recipe = job.recipe
         env_kwargs = recipe.env_kwargs | recipe.train_env_kwargs
         # ``enjoy`` builds its env from these saved arguments.
@@ -56,20 +56,26 @@ class _Experiment(Manager):
             verbose=0,
             device=job.device,
         )
-        self._settings = recipe.hyperparams
+        self._settings, self._monitor_files = recipe.hyperparams, monitor_files
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> Any:
+        return super().create_envs(n_envs, eval_env, no_log or not self._monitor_files)
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return copy.deepcopy(self._settings), OrderedDict(sorted(self._settings.items()))
 
 
-def build(job: Job, log_folder: str) -> tuple[ExperimentManager, BaseAlgorithm, Evaluator]:
-    """Set a run up as ``sb3-vr train --seed`` would."""
+def build(job: Job, log_folder: str, monitor_files: bool = True) -> tuple[ExperimentManager, BaseAlgorithm, Evaluator]:
+    """Set a run up as ``sb3-vr train --seed`` would.
+
+    :param monitor_files: False opens none. Windows cannot delete an open file, and a failed set-up closes nothing.
+    """
     recipe = job.recipe
     register()
     for package in recipe.gym_packages:
         importlib.import_module(package)
     set_random_seed(job.seed)
-    manager = _Experiment(job, log_folder)
+    manager = _Experiment(job, log_folder, monitor_files)
     experiment = manager.setup_experiment()
     assert experiment is not None
     model, wrappers = experiment[0], recipe.hyperparams.get("env_wrapper")
@@ -171,7 +177,7 @@ def run(job: Job, tell: Callable[[float], None], scratch: str | None = None) -> 
     threadpool_limits(job.threads)
     torch.set_num_threads(job.threads)
     try:
-        with tempfile.TemporaryDirectory(dir=scratch) as log_folder:
+        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as log_folder:
             root = Path(log_folder)
             with (root / "train.log").open("w", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
                 result = _train(job, log_folder, tell)

@@ -1,7 +1,5 @@
 """Wrappers that make a reward harder to learn from. Scores stay those of the true reward."""
 
-from collections.abc import Iterable
-from itertools import takewhile
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -11,18 +9,49 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
-from sb3_vr.common.wrappers import layers_of
+from sb3_vr.common.wrappers import is_monitor, layers_of
+from sb3_vr.credit.scores import open_accounts
 from sb3_vr.hosts.call_stack import find_callers
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
+class _Withholding(gym.Wrapper):
+    """Hides reward from the learner alone."""
+
+    pays_at_end = False
+    has_only_monitor = in_vec_env = _scoring = False
+    true_reward = 0.0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        callers = find_callers(self)
+        if callers.blind_scorer and not self.pays_at_end:
+            raise RuntimeError(f"Masked rewards would be scored: {callers.blind_scorer}.")
+        layers = layers_of(callers.outermost)
+        monitors = list(filter(is_monitor, layers))
+        self.has_only_monitor = len(monitors) == 1 and isinstance(monitors[0], _UnlistedMonitor)
+        self.in_vec_env, self._scoring = callers.in_vec_env, callers.scoring
+        open_accounts(layers, self)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.true_reward = float(reward)
+        paid = self.true_reward if self._scoring else self._paid(self.true_reward, terminated or truncated)
+        return observation, paid, terminated, truncated, info
+
+    def _paid(self, reward: float, ended: bool) -> float:
+        raise NotImplementedError
+
+
 @public()
-class EpisodicReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Pays nothing until an episode's last step, and then its whole return. Put it outside any time limit.
+class EpisodicReward(_Withholding, gym.utils.RecordConstructorArgs):
+    """Pays nothing until an episode's last step, and then its whole return.
 
     :param env: the environment
     """
+
+    pays_at_end = True
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
@@ -31,15 +60,12 @@ class EpisodicReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self._owed = 0.0
-        return self.env.reset(**kwargs)
+        return super().reset(**kwargs)
 
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._owed += float(reward)
-        paid = 0.0
-        if terminated or truncated:
-            paid, self._owed = self._owed, 0.0
-        return observation, paid, terminated, truncated, info
+    def _paid(self, reward: float, ended: bool) -> float:
+        total = self._owed + reward
+        self._owed = 0.0 if ended else total
+        return total if ended else 0.0
 
 
 class _UnlistedMonitor(Monitor):
@@ -50,22 +76,8 @@ class _UnlistedMonitor(Monitor):
         return self.env.spec
 
 
-class _TrueRewards(list[float]):
-    """Stands as the list of rewards in a Monitor outside ``MaskedReward``, and puts back what that withheld."""
-
-    def __init__(self, masked: "MaskedReward", rewards: Iterable[float] = ()) -> None:
-        super().__init__(rewards)
-        self._masked = masked
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _TrueRewards, (self._masked, list(self))  # a copy must not go through append
-
-    def append(self, reward: float) -> None:
-        super().append(reward + self._masked.withheld)
-
-
 @public()
-class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class MaskedReward(_Withholding, gym.utils.RecordConstructorArgs):
     """Zeroes each reward with a probability.
 
     A Monitor on either side scores the true reward. If the env has none yet, this puts one beneath itself.
@@ -79,18 +91,11 @@ class MaskedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.probability = checks.number("probability", probability, 0, 1)
         gym.Wrapper.__init__(self, env if is_wrapped(env, Monitor) else _UnlistedMonitor(env))
         self._rng = np.random.default_rng()
-        self.withheld = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
-        layers = layers_of(find_callers(self).outermost)
-        for layer in takewhile(lambda layer: layer is not self, layers):
-            if isinstance(layer, Monitor):
-                layer.rewards = _TrueRewards(self)
-        return self.env.reset(seed=seed, options=options)
+        return super().reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self.withheld = float(reward) if self._rng.random() < self.probability else 0.0
-        return observation, float(reward) - self.withheld, terminated, truncated, info
+    def _paid(self, reward: float, ended: bool) -> float:
+        return 0.0 if self._rng.random() < self.probability else reward

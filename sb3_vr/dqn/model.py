@@ -1,6 +1,7 @@
 """Double DQN with SVRGAdam."""
 
 import pkgutil
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,8 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN
-from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.dqn.policies import DQNPolicy
@@ -19,14 +19,15 @@ from sb3_vr.common.features import has_image
 from sb3_vr.common.names import public
 from sb3_vr.common.signatures import arguments_of
 from sb3_vr.dqn.learner import Job, QLearner
-from sb3_vr.fast.dense import one_blas_thread
-from sb3_vr.hosts import sb3
+from sb3_vr.dqn.returns import GapMarker, with_returns
+from sb3_vr.fast.model import BACKEND, FastModel, checked_env
 from sb3_vr.svrg.optimizer import SVRGOptimizer
 from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.svrg.snapshot_size import check_snapshot_size
 from sb3_vr.svrg.svrg_adam import SVRGAdam
 
 SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
+_PREDICT = DQN.predict
 
 
 def _train_freq(name: str, value: Any) -> Any:
@@ -60,13 +61,37 @@ _RULES: dict[str, settings.Check] = {
     "exploration_initial_eps": settings.share,
     "exploration_final_eps": settings.share,
     "double_q": checks.flag,
+    "backend": BACKEND,
     "inner_batch_size": settings.batch,
     "optimizer_class": settings.optional(_optimizer_class),
 }
 
 
+class _OptimizerSetting:
+    """A setting whose home is the SVRGAdam, while the model has one. Files take it from the model's ``vars``."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @staticmethod
+    def _optimizer(model: Any) -> SVRGOptimizer | None:
+        optimizer = getattr(vars(model).get("policy"), "optimizer", None)
+        return optimizer if isinstance(optimizer, SVRGOptimizer) else None
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        optimizer = self._optimizer(model)
+        return getattr(optimizer.settings, self._name) if optimizer else vars(model)[self._name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        if optimizer := self._optimizer(model):
+            optimizer.settings = replace(optimizer.settings, **{self._name: value})
+        vars(model)[self._name] = value
+
+
 @public()
-class SVRDQN(DQN):
+class SVRDQN(FastModel, DQN):
     """Double DQN with variance-reduced gradients. It takes every argument of ``DQN``, and these:
 
     :param policy: as for ``DQN``
@@ -82,9 +107,15 @@ class SVRDQN(DQN):
     :param inner_lr: the thesis rule's inner step size, η
     :param inner_steps: the thesis rule's inner steps, m
     :param inner_batch_size: the rows in each of those steps, b
+    :param backend: ``"torch"`` switches the fast paths off
     """
 
     runs_svrg_itself = True
+    rule, correction, snapshot_every = _OptimizerSetting(), _OptimizerSetting(), _OptimizerSetting()
+    snapshot_size, inner_lr, inner_steps = _OptimizerSetting(), _OptimizerSetting(), _OptimizerSetting()
+    # Until then, settings may also come through policy_kwargs, as in a stock model.
+    _settings_gathered = False
+    _gaps: GapMarker | None = None
 
     def __init__(
         self,
@@ -101,17 +132,18 @@ class SVRDQN(DQN):
         inner_lr: float = SVRGSettings.inner_lr,
         inner_steps: int = SVRGSettings.inner_steps,
         inner_batch_size: int = INNER_BATCH_SIZE,
+        backend: str = "auto",
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
         checks.known_settings("SVRDQN", kwargs, arguments_of(SVRDQN))
-        if env is not None:
-            env = maybe_make_env(env, kwargs.get("verbose", 0))
-            if not isinstance(env.action_space, spaces.Discrete):
-                raise ValueError(
-                    f"SVRDQN needs a Discrete action space, and this env has {env.action_space}. For continuous "
-                    "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
-                )
+        env = checked_env(env, kwargs.get("verbose", 0))
+        space: Any = getattr(env, "action_space", None)
+        if env is not None and not isinstance(space, spaces.Discrete):
+            raise ValueError(
+                f"SVRDQN needs a Discrete action space, and this env has {space}. For continuous "
+                "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
+            )
         if target_update_interval is not None:
             kwargs["target_update_interval"] = target_update_interval
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
@@ -124,7 +156,7 @@ class SVRDQN(DQN):
         self.inner_lr = inner_lr
         self.inner_steps = inner_steps
         self.inner_batch_size = inner_batch_size
-        self._learner: QLearner | None = None
+        self.backend = backend
         if _init_setup_model:
             given = {*list(arguments_of(DQN))[: 2 + len(args)], *kwargs}
             if "target_update_interval" not in given and not has_image(self.observation_space):
@@ -143,9 +175,8 @@ class SVRDQN(DQN):
         svrg_settings = SVRGSettings.of(self)
         vars(self).update(vars(svrg_settings))
         self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs)
-        if self.replay_buffer_class is NStepReplayBuffer and self.n_steps > 1:
-            # As loaded from a file: SB3 would keep the saved n_steps and gamma over new ones.
-            self.replay_buffer_class = None
+        if self.replay_buffer_class in (NStepReplayBuffer, ReplayBuffer) and self.n_steps > 1:
+            self.replay_buffer_class = None  # as loaded from a file: SB3 would keep the saved n_steps and gamma
         # The saved policy_kwargs stay the user's own, so stock DQN opens the file with its own optimizer.
         given = dict(self.policy_kwargs)
         self.policy_kwargs = given | self._optimizer_arguments(svrg_settings)
@@ -155,6 +186,8 @@ class SVRDQN(DQN):
             raise ValueError(f"buffer_size={self.buffer_size:,} does not fit in memory: lower it. {error}") from error
         finally:
             self.policy_kwargs = given
+        self._calls_at_last_update = self._n_calls
+        self._settings_gathered, self._returns = True, (self.n_steps, self.gamma)
         optimizer = self.policy.optimizer
         if isinstance(optimizer, SVRGOptimizer) and optimizer.settings.rule == "default":
             check_snapshot_size(optimizer.settings, self.batch_size)
@@ -173,18 +206,37 @@ class SVRDQN(DQN):
         chosen = _optimizer_class("optimizer_class", self.optimizer_class or in_policy or SVRGAdam)
         arguments = dict(self.policy_kwargs.get("optimizer_kwargs") or {})
         if isinstance(chosen, type) and issubclass(chosen, SVRGOptimizer):
-            changed = {
-                name: value for name, value in vars(svrg_settings).items() if value != getattr(SVRGSettings, name)
+            arguments |= {
+                name: value
+                for name, value in vars(svrg_settings).items()
+                if self._settings_gathered or value != getattr(SVRGSettings, name)
             }
-            arguments |= changed
         elif self.rule != "default":
             raise ValueError(f"rule={self.rule!r} needs SVRGAdam, not {chosen}: leave out one of the two settings.")
         return {"optimizer_class": chosen, "optimizer_kwargs": arguments}
 
     def _current_learner(self) -> QLearner:
-        if self._learner is None or not self._learner.is_current():
-            self._learner, self._calls_at_last_update = QLearner(self), self._n_calls
-        return self._learner
+        if self._engine is None or not self._engine.update.is_current():
+            self._engine = QLearner(self)
+        return self._engine
+
+    def _follow_returns(self) -> None:
+        """Hand a change of ``n_steps`` or ``gamma`` on. A buffer that the user has set up keeps the other."""
+        if self._returns == (self.n_steps, self.gamma):
+            return
+        n_steps = self.n_steps if self.n_steps != self._returns[0] else getattr(self.replay_buffer, "n_steps", 1)
+        returns = {"n_steps": checks.integer("n_steps", n_steps), "gamma": settings.share("gamma", self.gamma)}
+        self.replay_buffer = with_returns(self.replay_buffer, **returns)  # type: ignore[arg-type]
+        self._returns = self.n_steps, self.gamma
+        if self.replay_buffer_class is NStepReplayBuffer:
+            self.replay_buffer_kwargs |= returns
+
+    def _mark_gaps(self) -> None:
+        buffer = self.replay_buffer
+        if type(buffer) is NStepReplayBuffer:
+            if self._gaps is None or self._gaps.buffer is not buffer:
+                self._gaps = GapMarker(buffer)
+            self._gaps.mark()
 
     def _steps_to_target_update(self) -> int:
         """Calls of ``env.step`` until the target network next changes."""
@@ -202,24 +254,26 @@ class SVRDQN(DQN):
         return min(self._steps_to_target_update() - 1, self.replay_buffer.size() // 20) // self.train_freq.frequency
 
     def _on_step(self) -> None:
-        if self._learner is not None and self._steps_to_target_update() == 1:
-            self._learner.discard_block()
+        if self._engine is not None and self._steps_to_target_update() == 1:
+            self._engine.discard_block()
         super()._on_step()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """DQN's ε-greedy action, without the checks that ``predict`` makes on a stranger's observations."""
-        stock = type(self).predict is DQN.predict and "predict" not in vars(self) and sb3.predicts_as_stock(self.policy)
-        if not stock or self.num_timesteps < learning_starts:
+        stock = self._engine is not None and type(self).predict is _PREDICT and "predict" not in vars(self)
+        greedy = stock and self.num_timesteps >= learning_starts and self._engine.update.greedy()
+        if not greedy:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         if np.random.rand() < self.exploration_rate:
             actions = np.array([self.action_space.sample() for _ in range(n_envs)])
         else:
-            actions = self._current_learner().online.greedy(self._last_obs)
+            actions = greedy(self._last_obs)
         return actions, actions
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self._follow_returns()
         learner = self._current_learner()
         self._update_learning_rate(self.policy.optimizer)
         # Without env steps in between, the caller is the user, who may have changed the buffer or the target.
@@ -227,13 +281,15 @@ class SVRDQN(DQN):
         if not collecting:
             learner.discard_block()
         assert self.replay_buffer is not None
-        job = Job(self.replay_buffer, batch_size, self.gamma, self.double_q, self.snapshot_every, self.inner_batch_size)
+        sizes = self.snapshot_every, self.inner_batch_size
+        job = Job(self.replay_buffer, batch_size, self.gamma, self.n_steps, self.double_q, *sizes, self._mark_gaps)
         loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", loss)
-        for name, value in learner.stepper.variance.read().items():
+        for name, value in learner.update.variance.read().items():
             self.logger.record(f"train/{name}", value)
+        self._log_backend(learner.update.path, learner.update.reason)
 
     def learn(
         self: SelfSVRDQN,
@@ -244,22 +300,35 @@ class SVRDQN(DQN):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> SelfSVRDQN:
-        self._learner = None
         try:
-            with one_blas_thread():
+            with self._learning():
                 return super().learn(
                     total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
                 )
         finally:
-            self._learner = None
+            self._calls_at_last_update = self._n_calls
+
+    def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
+        vars(self).update({name: getattr(self, name) for name in SVRGSettings.names()})
+        self._follow_returns()
+        super().save(path, exclude, include)
 
     @classmethod
     def load(cls: type[SelfSVRDQN], path: Any, *args: Any, **kwargs: Any) -> SelfSVRDQN:  # type: ignore[override]
-        settings.check_load_overrides(cls, kwargs)
-        return super().load(path, *args, **kwargs)
+        model = super().load(path, *args, **kwargs)
+        given = {*kwargs, *(kwargs.get("custom_objects") or ())}
+        if isinstance(model.replay_buffer, NStepReplayBuffer):  # SB3 builds it from the saved arguments
+            for name in given & {"n_steps", "gamma"}:
+                model.replay_buffer_kwargs[name] = vars(model.replay_buffer)[name] = getattr(model, name)
+        return model
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_learner": None}
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """The file brings its rows. The returns that are drawn from them stay this model's."""
+        old = self.replay_buffer
+        super().load_replay_buffer(path, truncate_last_traj)
+        new = self.replay_buffer
+        if new is not None and type(new) in (ReplayBuffer, NStepReplayBuffer) and not new.optimize_memory_usage:
+            self.replay_buffer = with_returns(new, getattr(old, "n_steps", 1), getattr(old, "gamma", self.gamma))
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_learner", "_calls_at_last_update"]
+        return [*super()._excluded_save_params(), "_calls_at_last_update", "_gaps", "_returns"]

@@ -1,4 +1,4 @@
-"""One interface to a Q-network's passes: NumPy for SB3's own perceptrons, autograd for all else."""
+"""One interface to a plain Q-network's passes: NumPy for perceptrons on the CPU, autograd for all else."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 
 from sb3_vr.dqn.minatar import MinAtarCNN
-from sb3_vr.fast.dense import DenseNet, has_hooks, is_dense
+from sb3_vr.fast.dense import DenseNet, is_dense
 from sb3_vr.fast.rows import RowReader, as_rows, row_reader, space_reader
 from sb3_vr.hosts import pytorch, sb3
 
@@ -20,7 +20,7 @@ class AutogradQ:
 
     def __init__(self, module: QNetwork, gradients: Sequence[Tensor] = ()) -> None:
         self.module = module
-        self.params = [param for param in module.parameters() if param.requires_grad]
+        self.params = list(module.parameters())
         self._gradients = list(gradients)
         self._device = module.device
         self._output: Tensor | None = None
@@ -73,8 +73,6 @@ class DenseQ(AutogradQ):
 
 def _reader(module: QNetwork) -> RowReader | None:
     extractor = module.features_extractor
-    if has_hooks(module.modules()):
-        return None
     if type(extractor) is MinAtarCNN and space_reader(module.observation_space) is as_rows:
         patches = extractor.patches()
         return lambda observations: as_rows(observations).take(patches, axis=1, mode="wrap")
@@ -82,6 +80,7 @@ def _reader(module: QNetwork) -> RowReader | None:
 
 
 def q_passes(module: QNetwork, gradients: Sequence[Tensor] = ()) -> AutogradQ:
+    """For a network that is known to be unaltered."""
     if type(module) is QNetwork and type(module.q_net) is nn.Sequential and (read := _reader(module)):
         extractor = module.features_extractor
         layers = [*(extractor.layers() if isinstance(extractor, MinAtarCNN) else []), *module.q_net]

@@ -1,5 +1,7 @@
 """Temporal-difference targets and loss. ``n`` is the number of rows and ``A`` the number of actions."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -24,5 +26,6 @@ def huber_derivative(errors: Tensor, weights: Tensor) -> Tensor:
 
 def huber_loss(errors: Tensor, weights: Tensor) -> Tensor:
     """The weighted sum of Huber losses. With ``errors = Q - target`` and ``weights = mask / n``, it is DQN's loss."""
+    errors = errors.nan_to_num(math.nan, math.inf, 0.0)  # an action that is ruled out has Q = -inf, and no weight
     clipped = errors.clamp(-1.0, 1.0)
     return torch.add(errors, clipped, alpha=-0.5).mul_(clipped).mul_(weights).sum()

@@ -3,7 +3,7 @@
 At these sizes, torch's dispatch and autograd cost several times the arithmetic.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -20,23 +20,14 @@ _LARGE_PRODUCT = 2**20
 _ZERO = np.zeros((), np.float32)
 
 
-def has_hooks(modules: Iterable[nn.Module]) -> bool:
-    """Whether someone watches or alters these modules' passes, which NumPy would go around."""
-    return any(pytorch.has_hooks(module) or "forward" in vars(module) for module in modules)
-
-
 def is_dense(layers: Sequence[nn.Module], kinds: tuple[type, ...] = (nn.Linear,)) -> bool:
-    """Whether these are trainable float32 linear layers on the CPU, with ReLU or tanh between."""
+    """Whether these are float32 linear layers on the CPU, with ReLU or tanh between."""
     return (
         len(layers) % 2 == 1
         and all(type(layer) in kinds and layer.bias is not None for layer in layers[::2])
         and all(type(layer) in _ACTIVATIONS for layer in layers[1::2])
-        and not has_hooks(layers)
-        and all(
-            param.is_cpu and param.dtype == torch.float32 and param.requires_grad and not pytorch.has_hooks(param)
-            for layer in layers
-            for param in layer.parameters()
-        )
+        and len(set(layers[::2])) == len(layers[::2])
+        and all(param.is_cpu and param.dtype == torch.float32 for layer in layers for param in layer.parameters())
     )
 
 

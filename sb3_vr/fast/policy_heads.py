@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+_NEVER = np.float32(-1e30)  # for a logit of -inf, whose share of the entropy would be NaN
 
 
 class GaussianHead:
@@ -45,7 +46,7 @@ class CategoricalHead:
     """A softmax of the network's outputs. Its methods are as in :class:`GaussianHead`."""
 
     def _normalise(self, logits: np.ndarray) -> None:
-        shifted = logits - logits.max(axis=1, keepdims=True)
+        shifted = np.maximum(logits - logits.max(axis=1, keepdims=True), _NEVER)
         weights = np.exp(shifted)
         total = weights.sum(axis=1, keepdims=True)
         self._probs, self._log_probs = weights / total, shifted - np.log(total)

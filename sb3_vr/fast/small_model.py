@@ -32,6 +32,12 @@ class SmallModel:
         self._stepper = FusedStepper(self._params, self._optimizer)
         self._net = DenseNet(list(self._layers), dict(zip(self._params, self._stepper.views, strict=True)))
 
+    def set_step_size(self, lr: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = lr
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_stepper", "_net")}
+
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._bind()  # a copy's arrays no longer share memory with its tensors

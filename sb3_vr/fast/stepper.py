@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from sb3_vr.hosts import pytorch
+from sb3_vr.hosts.watch import Watch, alteration
 from sb3_vr.svrg import rule
 from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
 from sb3_vr.svrg.rule import NonFiniteGradientError, VarianceMeter
@@ -28,15 +30,18 @@ class Stepper:
         parts = self.gradient.split([param.numel() for param in self.params])
         self.views = [part.view_as(param) for part, param in zip(parts, self.params, strict=True)]
         self.variance = optimizer.variance if isinstance(optimizer, SVRGOptimizer) else VarianceMeter()
-        self._remember_storage()
+        self._watch_optimizer()
 
-    def _remember_storage(self) -> None:
-        self._addresses = [param.data_ptr() for param in self.params]
-        self._state = self.optimizer.state
+    def _tables(self) -> list[Any]:
+        groups = self.optimizer.param_groups
+        return [vars(self.optimizer), groups, *(group["params"] for group in groups)]
+
+    def _watch_optimizer(self) -> None:
+        self._watch = Watch(self._tables())
 
     def serves(self, optimizer: Optimizer) -> bool:
-        """False once the weights have moved in memory, or the optimizer or its state has been replaced."""
-        return optimizer.state is self._state and self._addresses == [param.data_ptr() for param in self.params]
+        """False once the optimizer, or anything in it that this relies on, has been replaced."""
+        return optimizer is self.optimizer and self._watch.holds()
 
     def publish_gradient(self, max_norm: float) -> Tensor:
         """Clip the gradient and set it as each ``param.grad``. Returns the clip's factor."""
@@ -44,6 +49,7 @@ class Stepper:
         if not norm.isfinite():
             raise NonFiniteGradientError
         factor = _clip_factor(norm, max_norm)
+        self.optimizer.zero_grad()
         for param, gradient in zip(self.params, unflatten(self.gradient * factor, self.params), strict=True):
             param.grad = gradient
         return factor
@@ -52,7 +58,7 @@ class Stepper:
         factor = self.publish_gradient(max_norm)
         if isinstance(self.optimizer, SVRGOptimizer):
             by_param = {} if noise is None else dict(zip(self.params, unflatten(noise, self.params), strict=True))
-            self.optimizer.corrected_step(by_param, factor)
+            self.optimizer.step_with(by_param, factor)
         else:
             self.optimizer.step()
             self.variance.observe(self.gradient, self.gradient, 0.0)
@@ -97,16 +103,23 @@ class FusedStepper(Stepper):
         self._lr = self._weights.new_zeros(())
         self._on_device = (0.0, float(self._count))  # the step size and count, as last written or read
         self._last: tuple[Tensor, Tensor | float] = (self.gradient, 0.0)
-        self._remember_storage()
+
+    def _tables(self) -> list[Any]:
+        optimizer = self.optimizer
+        state = [optimizer.state, *optimizer.state.values()]
+        return [*super()._tables(), *optimizer.param_groups, *state, *pytorch.hook_tables(optimizer)]
+
+    def serves(self, optimizer: Optimizer) -> bool:
+        # A step of the user's own may have counted for some weights alone.
+        return super().serves(optimizer) and len(set(self._counts.tolist())) == 1
 
     @staticmethod
     def fits(params: Sequence[Tensor], optimizer: Optimizer) -> bool:
         group = optimizer.param_groups[0]
         return (
-            type(optimizer).step.__qualname__ in ("Adam.step", "SVRGOptimizer.step")
-            and not ("step" in vars(optimizer) or pytorch.has_hooks(optimizer))
+            (type(optimizer) is torch.optim.Adam or isinstance(optimizer, SVRGOptimizer))
+            and alteration([optimizer]) is None
             and len(optimizer.param_groups) == 1
-            and [id(p) for p in group["params"] if p.requires_grad] == [id(p) for p in params]
             and not any(group.get(name) for name in ("weight_decay", "amsgrad", "maximize", "fused", "capturable"))
             and all(p.dtype == torch.float32 and p.device == params[0].device for p in params)
             and params[0].device.type in ("cpu", "cuda")
@@ -169,9 +182,9 @@ class FusedStepper(Stepper):
             self.optimizer.state[param].update({name: views[index] for name, views in moments.items()})
             self.optimizer.state[param]["step"] = self._counts[index]
         self._published = True
+        self._watch_optimizer()
 
 
 def make_stepper(params: Sequence[Tensor], optimizer: Optimizer, fused: bool = True) -> Stepper:
     """The fused stepper where it gives the optimizer's own result, else the plain one."""
-    params = [param for param in params if param.requires_grad]
     return (FusedStepper if fused and FusedStepper.fits(params, optimizer) else Stepper)(params, optimizer)

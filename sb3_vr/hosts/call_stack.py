@@ -15,19 +15,23 @@ import gymnasium as gym
 _SCORING_SCRIPTS = tuple(os.path.join("rl_zoo3", name) for name in ("enjoy.py", "record_video.py"))
 _SB3_IN_PROCESS = os.path.join("vec_env", "dummy_vec_env.py")
 _RLLIB_RUNNER = os.path.join("rllib", "env", "single_agent_env_runner.py")
+_SB3_CALLBACKS = os.path.join("stable_baselines3", "common", "callbacks.py")
 _SB3_WORKER = os.path.join("vec_env", "subproc_vec_env.py")
 
 
 @dataclass
 class Callers:
-    outermost: gym.Env  # the outermost wrapper that the call came through
-    scoring: bool = False  # evaluate_policy or one of the zoo's scripts that show a trained agent
+    outermost: Any  # the outermost wrapper that the call came through
+    scoring: bool = False  # evaluate_policy, a callback, or one of the zoo's scripts that show a trained agent
     in_vec_env: bool = False  # one of SB3's VecEnvs
     in_worker: bool = False  # a SubprocVecEnv worker, whose parent's stack cannot be seen
     learner: object = None  # the SB3 algorithm that is collecting these steps
+    asked_to_reset: bool = False  # in a worker: by the parent, and not because an episode has ended
+    blind_scorer: str | None = None  # the fix, where the caller sums rewards and cannot be corrected
+    connection: Any = None  # the pipe whose message is being read
 
 
-def find_callers(env: gym.Env) -> Callers:
+def find_callers(env: gym.Env | None = None) -> Callers:
     """Walk out from the present call, as far as the first frame that settles what it is for."""
     callers = Callers(env)
     frame: FrameType | None = sys._getframe(1)
@@ -37,9 +41,13 @@ def find_callers(env: gym.Env) -> Callers:
             callers.in_vec_env = True
         elif function in ("reset", "step"):
             owner = frame.f_locals.get("self")
-            if isinstance(owner, gym.Wrapper) and owner.unwrapped is env.unwrapped:
+            if isinstance(owner, gym.Wrapper) and env is not None and owner.unwrapped is env.unwrapped:
                 callers.outermost = owner
-        elif function == "evaluate_policy" or file.endswith(_SCORING_SCRIPTS):
+            elif isinstance(owner, gym.vector.VectorWrapper) and type(owner).__name__ == "RecordEpisodeStatistics":
+                callers.blind_scorer = "put gymnasium's RecordEpisodeStatistics on each env, not on the vector env"
+        elif function == "recv" and file.endswith("connection.py"):
+            callers.connection = callers.connection or frame.f_locals.get("self")
+        elif function == "evaluate_policy" or file.endswith((*_SCORING_SCRIPTS, _SB3_CALLBACKS)):
             callers.scoring = True
             break
         elif function in ("collect_rollouts", "_setup_learn"):
@@ -47,13 +55,11 @@ def find_callers(env: gym.Env) -> Callers:
             break
         elif function == "_worker" and file.endswith(_SB3_WORKER):
             callers.in_vec_env = callers.in_worker = True
+            callers.asked_to_reset = frame.f_locals.get("cmd") == "reset"
             break
         elif file.endswith(_RLLIB_RUNNER) and "self" in frame.f_locals:
             if not hasattr(frame.f_locals["self"], "_restarts"):
-                raise RuntimeError(
-                    "RLlib's own env runner would score restarted episodes and masked rewards: set "
-                    "config.env_runners(env_runner_cls=sb3_vr.rllib.TrueScoreEnvRunner)."
-                )
+                callers.blind_scorer = "set config.env_runners(env_runner_cls=sb3_vr.rllib.TrueScoreEnvRunner)"
             break
         frame = frame.f_back
     return callers

@@ -3,6 +3,7 @@
 A kernel is tried once against torch's public way, which serves wherever the kernel is missing or answers otherwise.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -13,8 +14,15 @@ from torch.optim import Optimizer
 from torch.optim.adam import adam
 from torch.overrides import TorchFunctionMode
 
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MODULE_HOOKS: tuple[str, ...] = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+_ALL_MODULES_HOOKS = [f"_global{name}" for name in _MODULE_HOOKS]
+_ALL_STEPS_HOOKS = ["_global_optimizer_pre_hooks", "_global_optimizer_post_hooks"]
+_GRADIENT_HOOKS = {
+    "_backward_hooks": "register_hook",
+    "_post_accumulate_grad_hooks": "register_post_accumulate_grad_hook",
+}
+_UNKNOWN = {"a hook": "may be where we do not look"}
 
 
 def _agrees(private: Callable[..., Any], public: Callable[..., Any], trial: Callable[[Any], Tensor]) -> bool:
@@ -116,10 +124,32 @@ def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         (_foreach_copy if has_foreach_copy() else _public_copy)(targets, sources)
 
 
+def hook_tables(owner: nn.Module | Optimizer) -> list[dict[Any, Any]]:
+    """Its own hooks, and those for all of its kind. A table that torch has moved counts as holding one."""
+    if isinstance(owner, nn.Module):
+        own, home, shared = _MODULE_HOOKS, "torch.nn.modules.module", _ALL_MODULES_HOOKS
+    else:
+        own, home, shared = _STEP_HOOKS, "torch.optim.optimizer", _ALL_STEPS_HOOKS
+    places = [(owner, name) for name in own] + [(sys.modules.get(home), name) for name in shared]
+    return [getattr(place, name, _UNKNOWN) for place, name in places]
+
+
+def gradient_hooks(param: Tensor) -> list[tuple[str, Callable[..., Any]]]:
+    """Each with the name of the method that registers it. Ours, which only look, are left out."""
+    hooks = [(way, hook) for name, way in _GRADIENT_HOOKS.items() for hook in (getattr(param, name) or {}).values()]
+    return hooks and [
+        (way, hook) for way, hook in hooks if not str(getattr(hook, "__module__", "")).startswith("sb3_vr.")
+    ]
+
+
 def has_hooks(owner: nn.Module | Optimizer | Tensor) -> bool:
-    """Whether someone watches or alters it. Where torch keeps hooks elsewhere than we know, someone may."""
-    names = _MODULE_HOOKS if isinstance(owner, nn.Module) else _STEP_HOOKS
-    return any(getattr(owner, name, True) for name in (["_backward_hooks"] if isinstance(owner, Tensor) else names))
+    """Whether someone watches or alters it."""
+    return bool(gradient_hooks(owner)) if isinstance(owner, Tensor) else any(hook_tables(owner))
+
+
+def member_tables(module: nn.Module) -> list[dict[str, Any]]:
+    """Where it keeps its own layers and parameters."""
+    return [module._modules, module._parameters]
 
 
 class DetachOnCopy(TorchFunctionMode):

@@ -8,7 +8,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
-from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 
 from sb3_vr.hosts.patching import replaced
@@ -42,10 +41,6 @@ def before_this_update(model: BaseAlgorithm) -> dict[str, int]:
 
 def greedy_actions(network: BasePolicy, observations: Any) -> Tensor:
     return network._predict(observations)
-
-
-def predicts_as_stock(policy: BasePolicy) -> bool:
-    return type(policy)._predict is DQNPolicy._predict and type(policy).predict is DQNPolicy.predict
 
 
 def minibatches_with(buffer: Any, batch_size: int, extend: Callable[[Any, np.ndarray], Any]) -> Iterator[Any]:

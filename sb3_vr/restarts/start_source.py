@@ -63,6 +63,8 @@ class StartSource:
 
     def __init__(self, access: StateAccess, fitter: Fitter, uniform: bool, box: Box | None, snap: bool) -> None:
         self.access, self.fitter, self.uniform, self.box, self.snap = access, fitter, uniform, box, snap
+        #: Whether a wrapper may end episodes by rules that the access does not know.
+        self.unknown_rules = False
         #: The features of the latest starts, for plots.
         self.drawn: deque[np.ndarray] = deque(maxlen=500)
 
@@ -92,7 +94,7 @@ class StartSource:
         starts = self.fitter.starts
         if starts is None:
             return None
-        if starts.mixture is not None and self.access.continuous and not self.snap:
+        if starts.mixture is not None and self.access.continuous and not (self.snap or self.unknown_rules):
             for _ in range(ATTEMPTS):
                 vector = self.access.folded(starts.mixture.sample(rng))
                 nearest = starts.nearest(vector, rng)

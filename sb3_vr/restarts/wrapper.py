@@ -1,6 +1,7 @@
 """Start a share of training episodes from states that the policy has visited."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from copy import copy
 from typing import Any, SupportsFloat
@@ -10,10 +11,11 @@ import numpy as np
 
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
-from sb3_vr.common.wrappers import layers_of
+from sb3_vr.common.wrappers import keeps_episodes, layers_of
 from sb3_vr.hosts import simulators
 from sb3_vr.hosts.call_stack import Callers, find_callers
-from sb3_vr.restarts.scores import guard_scores, is_monitor
+from sb3_vr.hosts.workers import Purpose, Question
+from sb3_vr.restarts.scores import guard_scores
 from sb3_vr.restarts.shim import RestartShim
 from sb3_vr.restarts.start_source import Fitter, RestartStats, StartSource
 from sb3_vr.restarts.starts import FIT_ROWS, Starts, fit_starts, logger
@@ -22,9 +24,9 @@ from sb3_vr.restarts.visitation import RefitSchedule, Visit, VisitPool, thinned_
 
 DISTRIBUTIONS = ("mixture", "stored", "slides", "uniform")
 DEFAULT_GAMMA, DEFAULT_REFIT_EVERY = 0.99, 4_096
-# True starts feed the discounted measure, and are all that an evaluation in another process can count.
+# True starts feed the discounted measure.
 LONGEST_STREAK = 19
-IDLE_EPISODES_BEFORE_WARNING = 200
+IDLE_EPISODES_BEFORE_WARNING, EPISODES_BEFORE_NOTICE = 200, 2
 _SEED_STREAM = 0x5EED  # default_rng(seed) alone would repeat the environment's own numbers
 
 
@@ -40,7 +42,8 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         states, by that measure. ``"slides"``: Gaussians refitted to all recent states after each episode.
         ``"uniform"``: uniform over the state's bounds.
     :param restart_share: the probability that an episode restarts. By default 0.5; 1 for slides and uniform.
-    :param enabled: False records nothing and restarts nothing, until ``set_restarts(True)``
+    :param enabled: None restarts only while an SB3 or RLlib learner is collecting. True is for a training loop of your
+        own. False records nothing and restarts nothing.
     :param gamma: the measure's discount. By default the SB3 model's where that can be seen, and otherwise 0.99.
     :param n_components: Gaussians in the mixture
     :param refit_every: this environment's steps between fits. By default 4,096; every episode for slides.
@@ -55,7 +58,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         distribution: str = "mixture",
         restart_share: float | None = None,
         *,
-        enabled: bool = True,
+        enabled: bool | None = None,
         gamma: float | None = None,
         n_components: int = 4,
         refit_every: int | None = None,
@@ -84,7 +87,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if refit_every is None:
             refit_every = 1 if distribution == "slides" else DEFAULT_REFIT_EVERY
         self.restart_share = checks.number("restart_share", restart_share, high=1.0)
-        self.enabled = checks.flag("enabled", enabled)
+        self.set_restarts(enabled)
         self._follows_learner = gamma is None
         self.gamma = DEFAULT_GAMMA if gamma is None else checks.number("gamma", gamma, high=1.0)
         n_components = checks.integer("n_components", n_components, high=FIT_ROWS // 10)
@@ -101,11 +104,6 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         access = self._shim.access
         box = _uniform_box(access, distribution, bounds)
         self._source = StartSource(access, self._fitter, distribution == "uniform", box, snap)
-        self._worker_monitor = None
-        if find_callers(env).in_worker and not any(map(is_monitor, layers_of(env))):
-            from sb3_vr.restarts.worker_monitor import WorkerMonitor
-
-            env = self._worker_monitor = WorkerMonitor(env)
         gym.Wrapper.__init__(self, env)
 
         self.restart_stats = RestartStats()
@@ -118,34 +116,52 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._streak = 0  # restarted episodes since the last true start
         self._idle_episodes = 0
         self._wanted_restart = False
+        self._told: Purpose = Purpose()  # by a parent process or an RLlib runner
+        self._unexplained_episodes: float = 0
         self._pooled_until = 0  # the step up to which a RestartCallback does the fitting
 
-    def set_restarts(self, enabled: bool) -> None:
+    def set_restarts(self, enabled: bool | None) -> None:
         """Switch restarts on or off from the next reset. On a VecEnv: ``env_method("set_restarts", False)``.
 
         :param enabled: as in the constructor
         """
-        self.enabled = checks.flag("enabled", enabled)
+        self.enabled = None if enabled is None else checks.flag("enabled", enabled)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         callers = find_callers(self)
         self._adapt_to(callers)
+        purpose = self._purpose(callers)
         if seed is not None:
             self._rng = np.random.default_rng([seed, _SEED_STREAM])
-        training = self.enabled and not callers.scoring
-        allowed = training and seed is None and not options
-        if self.enabled and self.restart_share > 0 and self._time > 0:
+        training = purpose.learning if self.enabled is None else self.enabled and not purpose.scoring
+        # A worker hears who has asked for a reset only afterwards.
+        allowed = training and seed is None and not options and not callers.asked_to_reset
+        if self.restart_share > 0 and self._time > 0:
             self._note_idleness(allowed or not training)
 
         self._wanted_restart = False
-        self._shim.choose_starts = lambda: self._begin_episode(training, allowed, callers.in_worker)
+        self._shim.choose_starts = lambda: self._begin_episode(training, allowed)
         try:
             observation, info = self.env.reset(seed=seed, options=options)
         finally:
             self._shim.choose_starts = None
         if self._wanted_restart and not self._shim.restarted:
             self._count_fallback()
-        return observation, {**info, "restarted": self._shim.restarted}
+        question = {"learner_is_collecting": Question("serve", self._told)} if callers.in_worker else {}
+        return observation, {**info, **question, "restarted": self._shim.restarted}
+
+    def _purpose(self, callers: Callers) -> Purpose:
+        purpose = Purpose.of(callers) if callers.learner is not None or callers.scoring else self._told
+        self.follow_gamma(purpose.gamma)
+        self._unexplained_episodes += -math.inf if purpose.learning else self._time > 0 and not purpose.scoring
+        if self._unexplained_episodes == EPISODES_BEFORE_NOTICE and self.enabled is None:
+            self._unexplained_episodes = -math.inf
+            warnings.warn(
+                "VisitedStateReset sees no learner, so every episode has a true start, as an evaluation needs. In a "
+                "training loop of your own, give it enabled=True; to evaluate without this notice, enabled=False.",
+                stacklevel=3,
+            )
+        return purpose
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         restarted = self._shim.restarted
@@ -161,17 +177,14 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _adapt_to(self, callers: Callers) -> None:
         layers = layers_of(callers.outermost)
         guard_scores(layers, self._shim, callers.in_vec_env)
-        if self._worker_monitor is not None:
-            self._worker_monitor.begin_episode(layers, self._shim)
-        elif callers.in_worker and not any(map(is_monitor, layers)):
-            raise RuntimeError(
-                "This VisitedStateReset was built outside its SubprocVecEnv worker and has no Monitor, so "
-                "evaluate_policy would count restarted episodes. Wrap it in Monitor, or build it in the env function."
-            )
+        if callers.blind_scorer and self.enabled is not False:
+            raise RuntimeError(f"Restarted episodes would be scored: {callers.blind_scorer}.")
+        # A drawn state might lie where a wrapper of the user's ends the episode.
+        ours = (VisitedStateReset, RestartShim)
+        self._source.unknown_rules = not all(isinstance(each, ours) or keeps_episodes(each) for each in layers[:-1])
         limits = map(simulators.time_limit, layers[: layers.index(self)])
         self._outer_limit = min(limits, default=math.inf)
-        self.follow_gamma(getattr(callers.learner, "gamma", None))
-        if hasattr(callers.learner, "evaluate_candidates") and self.enabled:
+        if hasattr(callers.learner, "evaluate_candidates") and self.enabled is not False:
             logger.warning("ARS learns from evaluate_policy's scores, so VisitedStateReset will restart no episode.")
 
     def _record_visit(self, restarted: bool) -> None:
@@ -201,12 +214,12 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         elif not terminated:
             self._horizon = self._time
 
-    def _begin_episode(self, training: bool, allowed: bool, in_worker: bool) -> Iterable[Visit]:
+    def _begin_episode(self, training: bool, allowed: bool) -> Iterable[Visit]:
         """Close the last episode, and offer starts for the next: none for a true start."""
         if self._ending is not None:
             self._fitter.pool.add_ending(*self._ending)
         self._ending, self._time, self._recording = None, 0, training
-        needs_true_start = self._streak >= LONGEST_STREAK and (self._discounted or in_worker)
+        needs_true_start = self._streak >= LONGEST_STREAK and self._discounted
         if not allowed or needs_true_start or self._rng.random() >= self.restart_share:
             return ()
         stats = self.restart_stats
@@ -238,6 +251,13 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
             )
 
     # RestartCallback and plot_starts call the rest by name, through a VecEnv and across processes.
+
+    def serve(self, purpose: Purpose) -> None:
+        """Be told what the steps are for, where that cannot be seen from here."""
+        self._told = purpose
+        self.follow_gamma(purpose.gamma)
+        if self._time == 0 and self.enabled is None:
+            self._recording = purpose.learning
 
     def follow_gamma(self, gamma: float | None) -> None:
         """Take the learner's discount, unless one was given."""

@@ -5,13 +5,14 @@ from typing import Any
 
 from sb3_vr.common.names import public
 from sb3_vr.hosts.rllib import OpenEnvRunner
+from sb3_vr.hosts.workers import Purpose
 
 
 def _unmasked_return(episode: Any) -> float:
-    """As summed by the Monitor beneath MaskedReward."""
+    """As MaskedReward records it."""
     record = episode.get_infos(-1).get("episode")
     if record is None:
-        raise ValueError("A wrapper outside MaskedReward ended an episode: put MaskedReward outside any time limit.")
+        raise ValueError("A wrapper has ended an episode outside its Monitor: put the Monitor outermost.")
     return float(record["r"])
 
 
@@ -24,7 +25,7 @@ class TrueScoreEnvRunner(OpenEnvRunner):
     :param config: any single-agent config
     """
 
-    _restarts = _masks_rewards = _was_reset = False
+    _restarts = _masks_rewards = _was_reset = _scoring = False
 
     def make_env(self) -> None:
         super().make_env()
@@ -33,9 +34,11 @@ class TrueScoreEnvRunner(OpenEnvRunner):
         # An env in a subprocess can be asked for little more than its wrappers' names.
         self._masks_rewards = any("<MaskedReward<" in layers for layers in self._call_envs("__str__"))
         if self._restarts:
-            self._call_envs("follow_gamma", self.config.gamma)
-            if self.config.in_evaluation:
-                self._call_envs("set_restarts", False)
+            self._serve(scoring=self.config.in_evaluation)
+
+    def _serve(self, scoring: bool) -> None:
+        self._scoring = scoring
+        self._call_envs("serve", Purpose(not scoring, scoring, self.config.gamma))
 
     def _call_envs(self, name: str, *args: Any) -> tuple[Any, ...]:
         """Empty for a natively vectorised env, which has no wrapped envs inside."""
@@ -45,18 +48,18 @@ class TrueScoreEnvRunner(OpenEnvRunner):
 
     def sample(self, **kwargs: Any) -> Any:
         # This is how Algorithm.evaluate() borrows the training runner, where evaluation has none of its own.
-        borrowed = self._restarts and kwargs.get("num_episodes") is not None and any(self._call_envs("enabled"))
+        borrowed = self._restarts and kwargs.get("num_episodes") is not None and not self._scoring
         if borrowed:
-            self._call_envs("set_restarts", False)
+            self._serve(scoring=True)
         try:
             return super().sample(**kwargs)
         finally:
             if borrowed:
-                self._call_envs("set_restarts", True)
+                self._serve(scoring=False)
 
     def seed_for_reset(self, seed: int | None) -> int | None:
         # With batch_mode="complete_episodes" RLlib gives the seed to every reset, and a seeded reset never restarts.
-        if self._restarts and self._was_reset and any(self._call_envs("enabled")):
+        if self._restarts and self._was_reset and not self._scoring and False not in self._call_envs("enabled"):
             seed = None
         self._was_reset = True
         return seed

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
+from sb3_vr.common.randomness import torch_streams_kept
 from sb3_vr.hosts.patching import replaced
 from sb3_vr.hosts.rllib import OpenDQNLearner
 from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
@@ -76,9 +77,8 @@ class SVRDQNLearner(OpenDQNLearner):
 
     def _noise(self, batch: Any, batches: int) -> Tensor:
         """The gradient at the snapshot, over all learners' rows, less the mean gradient, which it then joins."""
-        devices = [self._mean_gradient.device] if self._mean_gradient.is_cuda else []
         # The generators are rewound, so the live module goes on to draw the same dropout.
-        with replaced(self, "metrics", self._unlogged), torch.random.fork_rng(devices):
+        with replaced(self, "metrics", self._unlogged), torch_streams_kept(self._mean_gradient.device):
             loss: Any = self.compute_loss_for_module(
                 module_id=DEFAULT_MODULE_ID,
                 config=self.config.get_config_for_module(DEFAULT_MODULE_ID),

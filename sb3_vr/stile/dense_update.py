@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3 import PPO
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
+from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import Tensor, nn
 
 from sb3_vr.common.features import map_fields
-from sb3_vr.fast.dense import DenseNet, has_hooks, is_dense
+from sb3_vr.fast.dense import DenseNet, is_dense
+from sb3_vr.fast.model import BACKEND, SWITCHED_OFF
 from sb3_vr.fast.policy_heads import CategoricalHead, GaussianHead
 from sb3_vr.fast.rows import as_rows, row_reader
 from sb3_vr.fast.stepper import FusedStepper
+from sb3_vr.hosts.watch import NetworkWatch, alteration, network_alteration
 from sb3_vr.stile import ppo
 from sb3_vr.stile.buffer import TwoStreamBuffer
 from sb3_vr.stile.update import PolicyUpdate
 from sb3_vr.svrg.noise import KEPT_GRADIENT_VALUES
 from sb3_vr.svrg.optimizer import SVRGOptimizer
+
+_METHODS = frozenset(dir(RolloutBuffer))
 
 
 def _layers(policy: ActorCriticPolicy) -> tuple[list[nn.Module], list[nn.Module]]:
@@ -47,26 +51,45 @@ def _epoch_gradients_fit(model: PPO) -> bool:
     return minibatches > 1 and minibatches * sum(p.numel() for p in model.policy.parameters()) <= KEPT_GRADIENT_VALUES
 
 
-class DensePolicyUpdate(PolicyUpdate):
-    @staticmethod
-    def fits(model: PPO) -> bool:
-        policy = model.policy
-        return (
-            type(policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy)
-            and type(policy.mlp_extractor) is MlpExtractor
-            and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
-            and model.rollout_buffer_class in (RolloutBuffer, DictRolloutBuffer)
-            and type(policy.features_extractor) in (FlattenExtractor, CombinedExtractor)
-            and not has_hooks(policy.modules())
-            and row_reader(policy) is not None
-            and all(map(is_dense, _layers(policy)))
-            and isinstance(policy.optimizer, torch.optim.Optimizer)
-            and FusedStepper.fits(list(policy.parameters()), policy.optimizer)
-            and (not isinstance(policy.optimizer, SVRGOptimizer) or _epoch_gradients_fit(model))
-        )
+def _own_buffer(model: PPO) -> Any:
+    """SVRGAdam's link puts a stand-in around it."""
+    return getattr(model.rollout_buffer, "__wrapped__", model.rollout_buffer)
 
-    def __init__(self, model: PPO) -> None:
-        super().__init__(model)
+
+def why_not_dense(model: Any) -> str | None:
+    """What keeps the model from NumPy, in a few words; None if it is shown to be the plain one."""
+    policy, buffer = model.policy, _own_buffer(model)
+    if BACKEND("backend", model.backend) == "torch":
+        return SWITCHED_OFF
+    if type(policy) not in (ActorCriticPolicy, MultiInputActorCriticPolicy):
+        return f"the policy is {type(policy).__name__}"
+    if type(policy.action_dist) not in (DiagGaussianDistribution, CategoricalDistribution):
+        return f"actions are {type(policy.action_dist).__name__.removesuffix('Distribution')}"
+    params = list(policy.parameters())
+    if reason := network_alteration(policy, params, policy.optimizer) or alteration([policy.action_dist, buffer]):
+        return reason
+    extractors = {type(policy.pi_features_extractor), type(policy.vf_features_extractor)}
+    if not (
+        type(policy.mlp_extractor) is MlpExtractor
+        and type(policy.mlp_extractor.policy_net) is type(policy.mlp_extractor.value_net) is nn.Sequential
+        and extractors == {type(policy.features_extractor)}
+        and row_reader(policy) is not None
+        and all(map(is_dense, _layers(policy)))
+        and sum(2 * len(layers[::2]) for layers in _layers(policy)) + hasattr(policy, "log_std") == len(params)
+    ):
+        return "not a perceptron on the CPU"
+    if not FusedStepper.fits(params, policy.optimizer):
+        return "the optimizer is not plain Adam"
+    if isinstance(policy.optimizer, SVRGOptimizer) and not _epoch_gradients_fit(model):
+        return "SVRGAdam's epoch does not fit"
+    return None
+
+
+class DensePolicyUpdate(PolicyUpdate):
+    path = "numpy"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model, "the model is plain")
         policy = self._policy = model.policy
         self._stepper = FusedStepper(list(policy.parameters()), policy.optimizer)
         gradients = dict(zip(self._stepper.params, self._stepper.views, strict=True))
@@ -76,9 +99,20 @@ class DensePolicyUpdate(PolicyUpdate):
             self._head = GaussianHead(policy.log_std.detach().numpy(), gradients[policy.log_std].numpy())
         self._read: Any = row_reader(policy)
         self._action_shape = (-1, *(model.action_space.shape or ()))
+        modules = list(policy.modules())
+        self._watch, self._parts = NetworkWatch(modules, [*modules, policy.action_dist]), self._parts_now()
 
-    def is_current(self) -> bool:
-        return self._policy is self.model.policy and self._stepper.serves(self._policy.optimizer)
+    def _parts_now(self) -> tuple[Any, ...]:
+        model: Any = self.model
+        buffer = _own_buffer(model)
+        return model.backend, model.batch_size, buffer, type(buffer), _METHODS.intersection(vars(buffer))
+
+    def acts_as_model(self) -> bool:
+        return self._policy is self.model.policy and self._watch.acts_alike()
+
+    def learns_as_model(self) -> bool:
+        same_parts = self._policy is self.model.policy and self._parts == self._parts_now()
+        return same_parts and self._watch.learns_alike() and self._stepper.serves(self._policy.optimizer)
 
     def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
         rows = self._read(observations)

@@ -56,28 +56,20 @@ class SelfImitation:
         has_image: bool = False,
         n_envs: int = 1,
     ) -> None:
-        stitches = not has_image if settings.stitching is None else settings.stitching
-        if n_envs:
-            settings.require_memory(state_size + action_size, n_envs, stitches)
-            if settings.stitching is None and has_image and settings.nu != 0:
-                warnings.warn(
-                    "The observations hold images, so STILE imitates real trajectories alone. Give stitching=True to "
-                    "stitch on coarse copies of them, or stitching=False to keep this without the notice.",
-                    stacklevel=4,
-                )
-        self.settings = settings
+        if n_envs and settings.stitching is None and has_image and settings.nu != 0:
+            warnings.warn(
+                "The observations hold images, so STILE imitates real trajectories alone. Give stitching=True to "
+                "stitch on coarse copies of them, or stitching=False to keep this without the notice.",
+                stacklevel=5,
+            )
+        self._has_image, self._n_envs, self._row_size = has_image, n_envs, state_size + action_size
         self._rng = np.random.default_rng(None if seed is None else [seed, 4])
         self.states = Moments(state_size)
         self.assembler = EpisodeAssembler(settings.horizon)
         self.store = TransitionStore(settings.store_size)
-        self.best_real = PriorityBuffer(max(settings.store_best, 1))
-        stitched_elites = (
-            math.ceil(settings.n_elites * thresholds.MAX_STITCHED_SHARE) if settings.threshold is None else None
-        )
-        self.elites = PriorityBuffer(settings.n_elites, stitched_elites)
-        self.stitcher = Stitcher(settings, self._rng) if stitches else None
-        automatic = "none" if settings.nu == 0 else "model"
-        self.credit = ReturnCredit(automatic if settings.credit == "auto" else settings.credit, state_size, action_size)
+        self.best_real, self.elites = PriorityBuffer(1), PriorityBuffer(1)
+        self.stitcher: Stitcher | None = None
+        self.credit = ReturnCredit("none", state_size, action_size)
         self.discriminator = SmallModel(state_size + action_size, settings.discriminator_lr, self._rng)
         self.critic = SmallModel(state_size, thresholds.CRITIC_LR, self._rng)
         self.metrics: dict[str, float] = {}
@@ -87,6 +79,32 @@ class SelfImitation:
         self._rewarded_share = 0.0
         self._time_limit = 0
         self._steps_since_synthesis = 0
+        self._apply(settings)
+
+    def configure(self, settings: ImitationSettings) -> None:
+        """Go on under these settings, with all that has been learned."""
+        if settings != self.settings:
+            self._apply(settings)
+
+    def _apply(self, settings: ImitationSettings) -> None:
+        stitches = not self._has_image if settings.stitching is None else settings.stitching
+        if self._n_envs:
+            settings.require_memory(self._row_size, self._n_envs, stitches)
+        self.settings = settings
+        mode = ("none" if settings.nu == 0 else "model") if settings.credit == "auto" else settings.credit
+        if (mode, settings.horizon) != (self.credit.mode, self.assembler.horizon):
+            self.assembler = EpisodeAssembler(settings.horizon)  # open episodes were summed and cut another way
+        self.credit.mode, self.store.capacity = mode, settings.store_size
+        self.credit.fit()
+        self.discriminator.set_step_size(settings.discriminator_lr)
+        self.stitcher = (self.stitcher or Stitcher(settings, self._rng)) if stitches else None
+        if self.stitcher is not None:
+            self.stitcher.settings = settings
+        share = thresholds.MAX_STITCHED_SHARE if settings.threshold is None else 1
+        self.elites.max_stitched = math.ceil(settings.n_elites * share) * stitches
+        self.best_real.capacity, self.elites.capacity = max(settings.store_best, 1), settings.n_elites
+        for buffer in (self.best_real, self.elites):
+            buffer.offer([], self._prefer_short)
 
     def learn(self, chunks: Sequence[tuple[Hashable, Trajectory]], gamma: float, gae_lambda: float) -> Feedback:
         """Take in one rollout, as chunks of episodes, each with a key that joins it to its episode's other chunks."""

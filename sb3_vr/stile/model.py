@@ -1,5 +1,7 @@
 """PPO that also imitates its own best trajectories, real and stitched."""
 
+import logging
+import re
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,15 +13,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_vr.common import checks, features, settings
 from sb3_vr.common.names import public
 from sb3_vr.common.signatures import arguments_of
-from sb3_vr.fast.dense import one_blas_thread
+from sb3_vr.fast.model import BACKEND, FastModel, checked_env
 from sb3_vr.stile import files
 from sb3_vr.stile.buffer import TwoStreamBuffer
-from sb3_vr.stile.dense_update import DensePolicyUpdate
+from sb3_vr.stile.dense_update import DensePolicyUpdate, why_not_dense
 from sb3_vr.stile.imitation import SelfImitation
 from sb3_vr.stile.rollout_log import RolloutLog
 from sb3_vr.stile.settings import ImitationSettings
@@ -38,11 +40,26 @@ _RULES: dict[str, settings.Check] = {
     "ent_coef": lambda name, value: checks.number(name, value, -np.inf),
     "vf_coef": checks.number,
     "target_kl": settings.optional(settings.positive),
+    "backend": BACKEND,
 }
 
 
+def _simulators(env: Any) -> list[int]:
+    """What stays the same when an env is wrapped anew."""
+    inner = env.unwrapped
+    return [id(each.unwrapped) for each in inner.envs] if isinstance(inner, DummyVecEnv) else [id(inner)]
+
+
+def _task_name(env: Any) -> str | None:
+    """The env's class and id, from its text, which any worker can send. None where a VecEnv has no envs inside."""
+    if env is None or not isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv):
+        return None
+    innermost = re.search(r"(\w+)(?:<([^<>]*)>| instance)>+$", env.env_method("__str__", indices=[0])[0])
+    return innermost and innermost[1] + (f" {innermost[2]}" if innermost[2] else "")
+
+
 @public()
-class STILE(PPO):
+class STILE(FastModel, PPO):
     """Synthetic Trajectory self-Imitation LEarning.
 
     It takes every argument of ``PPO``, and by keyword those from ``nu`` on.
@@ -66,9 +83,13 @@ class STILE(PPO):
         them by whether long episodes score better; ``"constant"``, a control, is ``"auto"`` with D held at one half
     :param credit: how a reward paid only at an episode's end is shared among its steps: by a fitted ``"model"``,
         ``"even"``-ly, or ``"none"``; ``"auto"`` is the model, unless ``nu`` is 0
+    :param backend: ``"torch"`` switches the fast paths off
     """
 
+    nu: float | None
     imitation: SelfImitation
+    imitation_advantages: np.ndarray | None = None
+    _task: str | None = None  # what the imitation side has learned on
 
     def __init__(
         self,
@@ -90,36 +111,60 @@ class STILE(PPO):
         discriminator_lr: float = ImitationSettings.discriminator_lr,
         imitation_reward: str = ImitationSettings.imitation_reward,
         credit: str = ImitationSettings.credit,
+        backend: str = "auto",
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
         checks.known_settings("STILE", kwargs, arguments_of(STILE))
-        own = {name: value for name, value in locals().items() if name in ImitationSettings.names()}
+        own = ImitationSettings(
+            nu, stitching, threshold, metric, horizon, store_size, store_best, n_elites, n_neighbours, epsilon_unused,
+            epsilon_used, synthesis_interval, discriminator_lr, imitation_reward, credit,
+        )  # fmt: skip
         kwargs |= settings.cleaned(kwargs, _RULES)
         if kwargs.get("policy_kwargs"):
             kwargs["policy_kwargs"] = dict(kwargs["policy_kwargs"])
+        env = checked_env(env, kwargs.get("verbose", 0))
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
-        vars(self).update(own)
+        vars(self).update(vars(own))
+        self.backend = backend
         self.current_nu = 0.0
-        self._update: PolicyUpdate | None = None
         if _init_setup_model:
             self._setup_model()
 
     def _setup_model(self) -> None:
         vars(self).update(settings.cleaned(vars(self), _RULES))
-        own = ImitationSettings.of(self)
-        vars(self).update(vars(own))
-        sizes = features.encoded_size(self.observation_space), features.encoded_size(self.action_space)
-        n_envs = 0 if self.env is None else self.n_envs
-        self.imitation = SelfImitation(own, *sizes, self.seed, features.has_image(self.observation_space), n_envs)
+        vars(self).update(vars(ImitationSettings.of(self)))
+        self._begin_imitation()
         super()._setup_model()
         if files.ATTRIBUTE in vars(self):
             self.imitation.load(files.from_text(vars(self).pop(files.ATTRIBUTE)))
 
-    def _current_update(self) -> PolicyUpdate:
-        if self._update is None or self._update.model is not self or not self._update.is_current():
-            self._update = (DensePolicyUpdate if DensePolicyUpdate.fits(self) else PolicyUpdate)(self)
-        return self._update
+    def _begin_imitation(self) -> None:
+        sizes = features.encoded_size(self.observation_space), features.encoded_size(self.action_space)
+        has_image, n_envs = features.has_image(self.observation_space), 0 if self.env is None else self.n_envs
+        self.imitation = SelfImitation(ImitationSettings.of(self), *sizes, self.seed, has_image, n_envs)
+
+    def _forget_task(self) -> None:
+        if self.imitation.store.size:
+            logging.getLogger("sb3_vr").warning("STILE has another env, so it drops the trajectories that it imitated.")
+        self._begin_imitation()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in PPO. Another env may be another task, so what was imitated on the last one is dropped."""
+        before = self.env
+        super().set_env(env, force_reset)
+        if before is not None and _simulators(before) != _simulators(self.env):
+            self._forget_task()
+
+    def _current_update(self, learning: bool = True) -> PolicyUpdate:
+        """Checked before each step, for acting. The way back to NumPy is tried before each rollout and update."""
+        engine = self._engine
+        if engine is None or not (
+            engine.path != "torch" and engine.learns_as_model() if learning else engine.acts_as_model()
+        ):
+            reason = why_not_dense(self)
+            self._engine = PolicyUpdate(self, reason) if reason else DensePolicyUpdate(self)
+        return self._engine
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -138,11 +183,10 @@ class STILE(PPO):
             self._last_obs,
             self._last_episode_starts,
         )
-        timeout_values = np.zeros((n_rollout_steps, env.num_envs), np.float32)
         for n_steps in range(n_rollout_steps):
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self.policy.reset_noise(env.num_envs)
-            obs_tensor, actions, values, log_probs = self._current_update().act(self._last_obs)
+            obs_tensor, actions, values, log_probs = self._current_update(learning=False).act(self._last_obs)
             clipped_actions = self._for_env(actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
@@ -157,12 +201,14 @@ class STILE(PPO):
                 if last is not None and infos[index].get("TimeLimit.truncated", False):
                     with torch.no_grad():
                         value = self.policy.predict_values(self.policy.obs_to_tensor(last)[0])
-                    timeout_values[n_steps, index] = (self.gamma * value).item()
+                    rewards[index] += log.bootstrap(int(index), (self.gamma * value).item())
+            if isinstance(self.action_space, spaces.Discrete):
+                actions = actions.reshape(-1, 1)
             rollout_buffer.add(self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs)  # type: ignore[arg-type]
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
         with torch.no_grad():
             values = self.policy.predict_values(obs_as_tensor(new_obs, self.device))  # type: ignore[arg-type]
-        self._finish_rollout(rollout_buffer, log, timeout_values, values, dones)
+        self._finish_rollout(rollout_buffer, log, values, dones)
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
@@ -170,17 +216,15 @@ class STILE(PPO):
     def _for_env(self, actions: np.ndarray) -> np.ndarray:
         if not isinstance(self.action_space, spaces.Box):
             return actions
-        if self.use_sde and self.policy.squash_output:
+        if self.policy.squash_output:
             return self.policy.unscale_action(actions)
         return np.minimum(np.maximum(actions, self.action_space.low), self.action_space.high)
 
-    def _finish_rollout(
-        self, buffer: Any, log: RolloutLog, timeout_values: np.ndarray, last_values: torch.Tensor, dones: np.ndarray
-    ) -> None:
-        feedback = self.imitation.learn(log.chunks(), self.gamma, self.gae_lambda)
+    def _finish_rollout(self, buffer: Any, log: RolloutLog, last_values: torch.Tensor, dones: np.ndarray) -> None:
+        self.imitation.configure(ImitationSettings.of(self))
+        feedback = self.imitation.learn(log.chunks(buffer.rewards), self.gamma, self.gae_lambda)
         if feedback.rewards is not None:
-            buffer.rewards[:] = feedback.rewards.reshape(self.n_envs, -1).T
-        buffer.rewards += timeout_values
+            buffer.rewards[:] = feedback.rewards.reshape(self.n_envs, -1).T + log.bootstraps()
         buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
         # On the true stream's scale, so that nu weighs like with like even with normalize_advantage=False.
         scale = (buffer.advantages.std() + 1e-4) / (feedback.advantages.std() + 1e-8)
@@ -193,12 +237,18 @@ class STILE(PPO):
         progress = self._current_progress_remaining
         clip_range = self.clip_range(progress)  # type: ignore[operator]
         clip_range_vf = None if self.clip_range_vf is None else self.clip_range_vf(progress)  # type: ignore[operator]
-        streams = TwoStreamBuffer(self.rollout_buffer, self.imitation_advantages, self.current_nu)
-        epochs = []
+        if self.current_nu:  # a callback may have changed it since the rollout
+            self.current_nu = self.current_nu if self.nu is None else checks.number("nu", self.nu, 0, 1)
+        imitation = self.imitation_advantages
+        if imitation is None or len(imitation) != self.rollout_buffer.rewards.size:  # the user has filled the buffer
+            imitation, self.current_nu = np.zeros(self.rollout_buffer.rewards.size, np.float32), 0.0
+        streams, update, epochs = (
+            TwoStreamBuffer(self.rollout_buffer, imitation, self.current_nu),
+            self._current_update(),
+            [],
+        )
         for epoch in range(self.n_epochs):
-            figures, stopped = self._current_update().epoch(
-                streams, float(clip_range), clip_range_vf and float(clip_range_vf)
-            )
+            figures, stopped = update.epoch(streams, float(clip_range), clip_range_vf and float(clip_range_vf))
             epochs.append(figures)
             self._n_updates += 1
             if stopped:
@@ -226,6 +276,7 @@ class STILE(PPO):
         for name, value in self.imitation.metrics.items():
             self.logger.record(f"stile/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self._log_backend(update.path, update.reason)
 
     def learn(
         self: SelfSTILE,
@@ -236,17 +287,17 @@ class STILE(PPO):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> SelfSTILE:
-        self._update = None
-        try:
-            with one_blas_thread():
-                return super().learn(
-                    total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-                )
-        finally:
-            self._update = None
+        task = _task_name(self.env)
+        if None not in (task, self._task) and task != self._task:
+            self._forget_task()
+        self._task = task
+        with self._learning():
+            return super().learn(
+                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+            )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "imitation", "imitation_advantages", "_update"]
+        return [*super()._excluded_save_params(), "imitation", "imitation_advantages"]
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         setattr(self, files.ATTRIBUTE, files.to_text(self.imitation.state()))
@@ -254,11 +305,6 @@ class STILE(PPO):
             super().save(path, exclude, include)
         finally:
             delattr(self, files.ATTRIBUTE)
-
-    @classmethod
-    def load(cls: type[SelfSTILE], path: Any, *args: Any, **kwargs: Any) -> SelfSTILE:  # type: ignore[override]
-        settings.check_load_overrides(cls, kwargs)
-        return super().load(path, *args, **kwargs)
 
     def get_parameters(self) -> dict[str, dict]:
         """PPO's entries, and under ``"imitation"`` the discriminator, second critic and trajectories."""

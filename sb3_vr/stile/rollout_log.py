@@ -28,8 +28,11 @@ class RolloutLog:
         self._first = episode_starts.copy()
         self._states = [self._current_states(observations)]
         self._actions: list[np.ndarray] = []
-        self._rewards: list[np.ndarray] = []
-        # For each env: the step, last state and info of each episode that ended.
+        self._rewards: list[np.ndarray] = []  # as PPO gets them
+        self._raw_rewards: list[np.ndarray] = []  # as the normalizer got them, with the variance that it divided by
+        self._variances: list[float] = []
+        self._bootstraps: dict[tuple[int, int], float] = {}
+        # For each env: the step, last state and flags of each episode that ended.
         self._ends: list[list[tuple[int, np.ndarray, dict[str, Any]]]] = [[] for _ in episode_starts]
         self._infos: list[dict[str, Any]] = []
 
@@ -69,16 +72,42 @@ class RolloutLog:
                     else np.asarray(last)[None]
                 )
                 state = encode_states(self._space, self._unnormalised(batch))[0]
-            self._ends[env].append((len(self._rewards), state, infos[env]))
+            self._ends[env].append((len(self._rewards), state, dict(infos[env])))  # an env may refill its dicts
         self._states.append(self._current_states(observations))
         self._actions.append(actions.copy())
-        self._rewards.append((rewards if self._normalizer is None else self._normalizer.old_reward).copy())
+        self._rewards.append(rewards.astype(np.float32))
+        if self._normalizer is not None and self._normalizer.norm_reward:
+            self._raw_rewards.append(self._normalizer.old_reward.copy())
+            self._variances.append(float(self._normalizer.ret_rms.var))
         self._infos = infos
 
-    def chunks(self) -> list[tuple[Hashable, Trajectory]]:
+    def bootstrap(self, env: int, value: float) -> np.float32:
+        """Note what PPO adds to the last step's reward at a time limit, and return it."""
+        self._bootstraps[len(self._rewards) - 1, env] = value
+        return np.float32(value)
+
+    def bootstraps(self) -> np.ndarray:
+        table = np.zeros((len(self._rewards), len(self._ends)), np.float32)
+        for place, value in self._bootstraps.items():
+            table[place] = value
+        return table
+
+    def _true_rewards(self, in_buffer: np.ndarray | None) -> np.ndarray:
+        """With every edit by a wrapper or a callback, and in the env's own units. (steps, envs)."""
+        given = np.stack(self._rewards)
+        unedited = given + self.bootstraps()
+        in_buffer = unedited if in_buffer is None else in_buffer
+        edited = given + np.where(np.isclose(in_buffer, unedited, rtol=1e-6, atol=0), 0, in_buffer - unedited)
+        if self._normalizer is None or len(self._raw_rewards) != len(edited):
+            return edited
+        raw, scale = np.stack(self._raw_rewards), np.sqrt(np.array(self._variances)[:, None] + self._normalizer.epsilon)
+        paid = np.clip(raw / scale, -self._normalizer.clip_reward, self._normalizer.clip_reward)
+        return np.where(np.isclose(edited, paid, rtol=1e-5, atol=0), raw, raw + (edited - paid) * scale)
+
+    def chunks(self, rewards_in_buffer: np.ndarray | None = None) -> list[tuple[Hashable, Trajectory]]:
         """Each env's steps in turn, cut where episodes end."""
         states, actions = np.stack(self._states, axis=1), np.stack(self._actions, axis=1)
-        rewards = np.stack(self._rewards, axis=1).astype(np.float32)
+        rewards = np.ascontiguousarray(self._true_rewards(rewards_in_buffer).T, np.float32)
         steps = rewards.shape[1]
         chunks: list[tuple[Hashable, Trajectory]] = []
         for env, ends in enumerate(self._ends):

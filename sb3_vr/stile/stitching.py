@@ -26,6 +26,16 @@ def distinct_rows(*arrays: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_index=True)[1]
 
 
+def _principal_axes(rows: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal columns, near those of the most variance: a few rounds of subspace iteration, at linear cost."""
+    centred = rows - rows.mean(axis=0)
+    axes = np.random.default_rng(0).standard_normal((rows.shape[1], min(4 * count, rows.shape[1])))
+    for _ in range(3):
+        axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
+    within = centred @ axes
+    return axes @ np.linalg.eigh(within.T @ within)[1][:, -count:]
+
+
 def nearby(
     states: np.ndarray, queries: np.ndarray, threshold: float, metric: str, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -34,8 +44,7 @@ def nearby(
 
     points, probes = states, queries
     if states.shape[1] > thresholds.SEARCH_AXES:
-        sample = states[:: max(len(states) // 1024, 1)].astype(np.float64)
-        axes = np.linalg.eigh(np.cov(sample.T, ddof=0))[1][:, -thresholds.SEARCH_AXES :]
+        axes = _principal_axes(states[:: max(len(states) // 1024, 1)].astype(np.float64), thresholds.SEARCH_AXES)
         points, probes = states @ axes, queries @ axes
     # Projection shortens distances, and both tests are at least as strict as l2, so this bound loses nothing.
     bound = threshold * (1 + 1e-6) + 1e-6

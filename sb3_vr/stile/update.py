@@ -22,10 +22,15 @@ def _standardised(advantages: Tensor) -> Tensor:
 class PolicyUpdate:
     """Acts with a model's policy, and runs one epoch of updates at a time."""
 
-    def __init__(self, model: PPO) -> None:
-        self.model = model
+    path = "torch"
 
-    def is_current(self) -> bool:
+    def __init__(self, model: PPO, reason: str) -> None:
+        self.model, self.reason = model, reason
+
+    def acts_as_model(self) -> bool:
+        return True
+
+    def learns_as_model(self) -> bool:
         return True
 
     @torch.no_grad()

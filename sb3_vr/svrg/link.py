@@ -6,13 +6,15 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from torch import nn
 from torch.nn.utils import get_total_norm
 
 from sb3_vr.hosts import sb3
+from sb3_vr.hosts.watch import NetworkWatch, Watch
 from sb3_vr.svrg.noise import CannotServeError, NoiseSource, ReplayNoise, RolloutNoise
 from sb3_vr.svrg.optimizer import SVRGOptimizer, unflatten
 from sb3_vr.svrg.rule import SVRGSettings
-from sb3_vr.svrg.shadow import UnclippedGradients, optimizers_of
+from sb3_vr.svrg.shadow import UnclippedGradients, modules_of, optimizers_of
 
 
 class Link:
@@ -21,7 +23,8 @@ class Link:
     def __init__(self, model: BaseAlgorithm) -> None:
         self.model = model
         self.source: NoiseSource | None = None
-        self._identity: list[Any] = []
+        self._watches: tuple[Watch, NetworkWatch] | None = None
+        self._networks: list[Any] = []
 
     @classmethod
     def attach(cls, model: BaseAlgorithm) -> None:
@@ -58,13 +61,18 @@ class Link:
         return result
 
     def _current_source(self) -> NoiseSource | None:
-        """Built anew when an optimizer, or its state, has been replaced, as by ``set_parameters``."""
+        """Built anew when a layer, hook or optimizer has changed, or its state, as by ``set_parameters``."""
         model = self.model
-        owners = [model.policy, *model.policy.children()]
-        identity = [vars(owner)["optimizer"].state for owner in owners if "optimizer" in vars(owner)]
-        if self.source is None or list(map(id, identity)) != list(map(id, self._identity)):
+        owners = [value for value in vars(model).values() if isinstance(value, nn.Module)]
+        held = [vars(each).get("optimizer") for owner in owners for each in (owner, *owner.children())]
+        networks = owners + [id(getattr(optimizer, "state", None)) for optimizer in held] + held
+        watches = self._watches
+        if networks != self._networks or not (watches and watches[0].holds() and watches[1].learns_alike()):
             optimizers = [each for each in optimizers_of(model) if isinstance(each, SVRGOptimizer)]
-            self.source, self._identity = self._new_source(optimizers) if optimizers else None, identity
+            self.source = self._new_source(optimizers) if optimizers else None
+            groups = [(each.param_groups, *(group["params"] for group in each.param_groups)) for each in optimizers]
+            self._networks = networks
+            self._watches = Watch(table for tables in groups for table in tables), NetworkWatch(modules_of(model))
         return self.source
 
     def _new_source(self, optimizers: list[SVRGOptimizer]) -> NoiseSource:

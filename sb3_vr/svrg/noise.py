@@ -17,9 +17,10 @@ from sb3_vr.common.randomness import (
     torch_random_state,
 )
 from sb3_vr.hosts import sb3
+from sb3_vr.svrg.buffers import SealedBuffer, TappedBuffer, bystander, draws_any_number
 from sb3_vr.svrg.optimizer import SVRGOptimizer
 from sb3_vr.svrg.rule import take_noise
-from sb3_vr.svrg.shadow import BufferStandIn, Shadow
+from sb3_vr.svrg.shadow import Shadow
 from sb3_vr.svrg.snapshot_size import CHEAP_VALUES, row_cost, snapshot_size
 
 _MAX_ROWS_PER_PASS = 2048
@@ -45,10 +46,11 @@ class NoiseSource:
         self.optimizers = list(optimizers)
         self._shadow: Shadow | None = None
         self._buffer: Any = None
+        self._readers: set[str] = set()
         self._stepped: set[Optimizer] = set()
         self._means: dict[Optimizer, Tensor] = {}
 
-    def tap(self, buffer: Any) -> BufferStandIn:
+    def tap(self, buffer: Any) -> TappedBuffer:
         """What ``train()`` sees in place of ``buffer``."""
         raise NotImplementedError
 
@@ -56,7 +58,8 @@ class NoiseSource:
         raise NotImplementedError
 
     def _snapshot(self) -> Shadow:
-        self._shadow = self._shadow or Shadow(self.model, self.optimizers)
+        if self._shadow is None or not self._shadow.watch.acts_alike():
+            self._shadow = Shadow(self.model, self.optimizers)
         self._shadow.take_snapshot()
         return self._shadow
 
@@ -86,11 +89,11 @@ class ReplayNoise(NoiseSource):
         self._batch: Any = None
         self._at_snapshot: dict[Optimizer, list[Tensor]] = {}
 
-    def tap(self, buffer: Any) -> BufferStandIn:
+    def tap(self, buffer: Any) -> TappedBuffer:
         if buffer is not self._buffer:
             self._buffer, self._means = buffer, {}
         self._batch = None
-        return BufferStandIn(buffer, sample=self._sample)
+        return TappedBuffer(buffer, self._readers, sample=self._sample)
 
     def _sample(self, batch_size: int, *args: Any, **kwargs: Any) -> Any:
         if self._batch is not None and not self._stepped:
@@ -121,7 +124,7 @@ class ReplayNoise(NoiseSource):
             self.optimizers,
             1,
             {"gradient_steps": 1, "batch_size": size},
-            replay_buffer=BufferStandIn(self._buffer, sample=lambda *_, **__: batch),
+            replay_buffer=SealedBuffer(self._buffer, self._readers, sample=lambda *_, **__: batch),
             **sb3.before_this_update(self.model),
             **attributes,
         )
@@ -135,13 +138,15 @@ class ReplayNoise(NoiseSource):
         size = snapshot_size(optimizer.settings, self._batch_size, cost)
         rows = size.batches * self._batch_size
         # Under batch norm, a row's gradient depends on the size of its batch.
-        fitting = 0 if self._has_batch_norm() else min(CHEAP_VALUES // cost, _MAX_ROWS_PER_PASS)
+        as_asked = self._has_batch_norm() or not draws_any_number(self._buffer)
+        fitting = 0 if as_asked else min(CHEAP_VALUES // cost, _MAX_ROWS_PER_PASS)
         passes = -(-rows // max(fitting, self._batch_size))
         per_pass = -(-rows // passes)
         seed_random_streams(int(self._seeds.integers(2**32)), self.model.device)
         means: dict[Optimizer, Any] = dict.fromkeys(self.optimizers, 0.0)
+        buffer = bystander(self._buffer)
         for _ in range(passes):
-            batch = self._buffer.sample(per_pass, *self._arguments[0], **self._arguments[1])
+            batch = buffer.sample(per_pass, *self._arguments[0], **self._arguments[1])
             for each, gradients in self._gradients(batch, per_pass, policy_delay=1).items():
                 means[each] = means[each] + self._checked(gradients, 1)[0] / passes
         for each in self.optimizers:
@@ -165,9 +170,9 @@ class RolloutNoise(NoiseSource):
         self._kept: dict[Optimizer, list[Tensor]] = {}
         self._told = False
 
-    def tap(self, buffer: Any) -> BufferStandIn:
+    def tap(self, buffer: Any) -> TappedBuffer:
         self._buffer, self._epoch = buffer, []
-        return BufferStandIn(buffer, get=self._get)
+        return TappedBuffer(buffer, self._readers, get=self._get)
 
     def _get(self, batch_size: int | None = None) -> Iterator[Any]:
         self._epoch, self._means = list(self._buffer.get(batch_size)), {}
@@ -203,7 +208,7 @@ class RolloutNoise(NoiseSource):
 
         with random_streams_kept(self.model.device):
             found = self._shadow.gradients(
-                self.optimizers, len(batches), {}, rollout_buffer=BufferStandIn(self._buffer, get=get)
+                self.optimizers, len(batches), {}, rollout_buffer=SealedBuffer(self._buffer, self._readers, get=get)
             )
         return {optimizer: self._checked(gradients, len(batches)) for optimizer, gradients in found.items()}
 

@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from sb3_vr.common import checks
+from sb3_vr.common.randomness import torch_streams_kept
 from sb3_vr.hosts import pytorch
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.svrg import rule
 from sb3_vr.svrg.rule import NonFiniteGradientError, SVRGSettings, VarianceMeter
 
@@ -166,6 +168,11 @@ class SVRGOptimizer(torch.optim.Optimizer):
             self.corrected_step(noise)
         return loss
 
+    def step_with(self, noise: Mapping[Tensor, Tensor], clip_factor: Tensor | float) -> None:
+        """:meth:`corrected_step` by way of ``step()``, so that hooks and schedulers see it."""
+        with replaced(self, "host_step", lambda _: self.corrected_step(noise, clip_factor)):
+            self.step()
+
     @torch.no_grad()
     def corrected_step(self, noise: Mapping[Tensor, Tensor], clip_factor: Tensor | float = 1.0) -> None:
         """The default rule, for a host that has found the noise itself.
@@ -290,7 +297,7 @@ class SVRGOptimizer(torch.optim.Optimizer):
         current = [param.clone() for param in params]
         pytorch.copy_all(params, [self.state[param]["snapshot"] for param in params])
         try:
-            with torch.random.fork_rng(devices={param.device for param in params if param.is_cuda}):
+            with torch_streams_kept(*(param.device for param in params)):
                 yield
         finally:
             pytorch.copy_all(params, current)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sb3_vr.hosts import pytorch
+from sb3_vr.hosts.watch import NetworkWatch
 from sb3_vr.svrg.optimizer import flatten
 
 # One pass over the batch, with no early stop and none of TRPO's search.
 _QUIET = {"verbose": 0, "n_epochs": 1, "n_critic_updates": 1, "cg_max_steps": 1, "line_search_max_iter": 0}
 _UNLIMITED = ("target_kl",)
-
-
-class BufferStandIn:
-    """Acts as ``buffer``, but for the given methods."""
-
-    def __init__(self, buffer: Any, **methods: Callable[..., Any]) -> None:
-        vars(self).update(methods, __wrapped__=buffer)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.__wrapped__, name, value)
 
 
 class UnclippedGradients:
@@ -84,11 +72,22 @@ def _tensors(members: list[Any]) -> list[Tensor]:
     return list({id(tensor): tensor for tensor in found}.values())
 
 
+def modules_of(model: BaseAlgorithm) -> list[nn.Module]:
+    members = [member for value in vars(model).values() for member in _members(value)]
+    return list({module: None for member in members if isinstance(member, nn.Module) for module in member.modules()})
+
+
 def optimizers_of(model: BaseAlgorithm) -> list[Optimizer]:
     members = [member for value in vars(model).values() for member in _members(value)]
-    modules = [module for member in members if isinstance(member, nn.Module) for module in member.modules()]
-    held = [value for module in modules for value in vars(module).values()]
+    held = [value for module in modules_of(model) for value in vars(module).values()]
     return list({id(item): item for item in members + held if isinstance(item, Optimizer)}.values())
+
+
+def _cut_ties(copied: nn.Module) -> None:
+    """A function that stands over a method is not copied, and would lead back to the live network."""
+    for name, value in list(vars(copied).items()):
+        if callable(getattr(type(copied), name, None)) and getattr(value, "__self__", None) is not copied:
+            del vars(copied)[name]
 
 
 class Shadow:
@@ -101,15 +100,23 @@ class Shadow:
         originals = {name: value for name, value in vars(model).items() if _members(value)}
         with pytorch.DetachOnCopy():
             self._networks = copy.deepcopy(originals, copies)
-        for module in copies.values():
+        modules = modules_of(model)
+        self.watch = NetworkWatch(modules, modules)
+        for module in (copies[id(module)] for module in modules if id(module) in copies):
+            if not type(module).__module__.startswith("torch._"):  # a compiled module makes its own forward
+                _cut_ties(module)
             if isinstance(module, nn.RNNBase):
                 module.flatten_parameters()  # cuDNN wants the weights in one block, and a copy scatters them
         for optimizer, recorder in recorders.items():
             params = [param for group in optimizer.param_groups for param in group["params"]]
-            recorder.params += [copies[id(param)] for param in params if id(param) in copies]
+            # An optimizer may still hold the weights of a layer that has been replaced.
+            recorder.params += [copies[id(p)] if id(p) in copies else p.detach() for p in params]
         live = _tensors([member for value in originals.values() for member in _members(value)])
         self._live = [tensor for tensor in live if id(tensor) in copies]
         self._own = [copies[id(tensor)] for tensor in self._live]
+        for tensor, own in zip(self._live, self._own, strict=True):
+            for register, hook in pytorch.gradient_hooks(tensor) * tensor.requires_grad:
+                getattr(own, register)(hook)
         self._unclipped = UnclippedGradients([param for optimizer in wanted for param in recorders[optimizer].params])
         # train() may move all that no optimizer holds: target networks, batch statistics.
         trained = {id(param) for recorder in recorders.values() for param in recorder.params}

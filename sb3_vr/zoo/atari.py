@@ -1,5 +1,6 @@
 """The thesis's evaluation on Atari, which rl-zoo's own does not match."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from sb3_vr.common import checks
 
@@ -52,18 +53,29 @@ def thesis_scores(model: Any, env_id: str, n_episodes: int = 100, seed: int = 0)
 
 class ThesisEvaluation(BaseCallback):
     """Logs :func:`thesis_scores` under ``thesis_eval/`` every ``every`` steps, and adds a row to
-    ``thesis_evaluations.csv`` beside the run's monitor file.
+    ``thesis_evaluations.csv``.
 
     The thesis reports the best mean so far, which flatters a noisy run; both are logged.
 
     :param every: env steps between evaluations
     :param n_episodes: games in each
+    :param folder: where that file goes; by default the run's log folder, or beside its monitor file
     """
 
-    def __init__(self, every: int = 62_500, n_episodes: int = 100) -> None:
+    def __init__(self, every: int = 62_500, n_episodes: int = 100, folder: str | None = None) -> None:
         super().__init__()
         self.every, self.n_episodes = checks.integer("every", every), checks.integer("n_episodes", n_episodes)
+        self.folder = folder
         self.means: list[float] = []
+
+    def _on_training_start(self) -> None:
+        env = self.training_env
+        # A worker cannot send its monitor's open file.
+        if self.folder is None and isinstance(env.unwrapped, DummyVecEnv):
+            writer = env.get_attr("results_writer", 0)[0]
+            self.folder = writer and str(Path(writer.file_handler.name).parent)
+        elif self.folder is None:
+            warnings.warn("ThesisEvaluation only logs its scores here. For a file too, give it a folder.", stacklevel=2)
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.every >= self.training_env.num_envs:
@@ -72,9 +84,8 @@ class ThesisEvaluation(BaseCallback):
         self.means.append(float(np.mean(thesis_scores(self.model, env_id, self.n_episodes, len(self.means)))))
         self.logger.record("thesis_eval/mean_score", self.means[-1])
         self.logger.record("thesis_eval/best_mean_score", max(self.means))
-        writer = self.training_env.get_attr("results_writer", 0)[0]
-        if writer is not None:
-            with Path(writer.file_handler.name).with_name("thesis_evaluations.csv").open("a") as file:
+        if self.folder is not None:
+            with Path(self.folder, "thesis_evaluations.csv").open("a") as file:
                 if not file.tell():
                     print("steps,mean_score", file=file)
                 print(f"{self.num_timesteps},{self.means[-1]}", file=file)

@@ -1,16 +1,21 @@
 """rl-zoo's experiment manager, with our configs and our way of reading them."""
 
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 from pprint import pprint
 from typing import Any
 
+import gymnasium as gym
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
+from sb3_vr.common.features import require_arrays
 from sb3_vr.common.signatures import arguments_of
 from sb3_vr.hosts import zoo
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.zoo import configs, search_spaces, shipped_config
+from sb3_vr.zoo.atari import ThesisEvaluation
 
 Settings = dict[str, Any]
 
@@ -18,6 +23,12 @@ Settings = dict[str, Any]
 def _keeping_policy_kwargs(base: Settings, tuned: Settings) -> Settings:
     """The zoo would replace the config's whole ``policy_kwargs``, and with it the optimizer and feature extractor."""
     return tuned | {"policy_kwargs": zoo.evaluated(base.get("policy_kwargs") or {}) | tuned.get("policy_kwargs", {})}
+
+
+def _wrapped_and_checked(wrap: Any, env: gym.Env) -> gym.Env:
+    env = wrap(env) if wrap else env
+    require_arrays(env.observation_space)
+    return env
 
 
 class Manager(ExperimentManager):
@@ -57,6 +68,16 @@ class Manager(ExperimentManager):
         if name != env_id:
             print(f"No entry for {env_id}: using that of {name}")
         return entries[name]
+
+    def create_callbacks(self) -> None:
+        for callback in self.callbacks:
+            if isinstance(callback, ThesisEvaluation):
+                callback.folder = callback.folder or self.save_path
+        super().create_callbacks()
+
+    def create_envs(self, *args: Any, **kwargs: Any) -> Any:
+        with replaced(self, "env_wrapper", partial(_wrapped_and_checked, self.env_wrapper)):
+            return super().create_envs(*args, **kwargs)
 
     def hyperparameters_optimization(self) -> None:
         sample, base = HYPERPARAMS_SAMPLER[self.algo], self._configured

@@ -144,3 +144,11 @@ def test_an_atari_episode_is_a_whole_game_with_unclipped_rewards(tmp_path):
     score = evaluator.score(point=0, episodes=1)
     assert score >= 100 and score % 5 == 0
     assert isinstance(game := evaluator._keepers[0].unwrapped, gym.Env) and game.ale.lives() == 0
+
+
+def test_each_evaluation_on_atari_plays_a_new_game(tmp_path):
+    study = {"envs": "BreakoutNoFrameskip-v4", "arms": {"a2c": {"hyperparams": {"n_envs": 1}}}}
+    [recipe] = plan.resolve(parse_study(study | {"evaluation": {"episodes": 1, "max_episode_steps": 800}})).values()
+    evaluator = training.build(Job(recipe, seed=0), str(tmp_path))[2]
+    scores = [evaluator.score(point, 1) for point in (0, 1, 0)]
+    assert scores[0] == scores[2] and evaluator._env.get_attr("ale")[0].getEpisodeFrameNumber() <= 800

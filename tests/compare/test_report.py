@@ -140,7 +140,7 @@ def test_names_stay_text(tmp_path, capsys):
 def test_folders_that_cannot_be_read_are_refused(tmp_path, capsys):
     assert report([str(tmp_path)]) == 2
     assert "no study.json" in capsys.readouterr().err
-    (tmp_path / "study.json").write_text('{"format": 2}')
+    (tmp_path / "study.json").write_text('{"format": 3}')
     assert report([str(tmp_path)]) == 2
     assert "Upgrade sb3_vr" in capsys.readouterr().err
 
@@ -151,3 +151,13 @@ def test_a_folder_of_format_1_still_opens_and_needs_no_torch(tmp_path):
     code = "import sys; from sb3_vr.compare.cli import report; sys.exit(report(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, stored, "-o", tmp_path], check=True, capture_output=True)
     assert [row["status"] for row in rows(tmp_path / "scores.csv")] == ["finished", "finished"]
+
+
+@pytest.mark.parametrize("name", ["summary.json", "study.json"])
+def test_a_users_files_of_the_same_names_are_kept(name, tmp_path):
+    stored, mine = Path(__file__).with_name("format_1"), {name: '{"my": "results"}', "scores.csv": "my,scores"}
+    for each, text in mine.items():
+        (tmp_path / each).write_text(text)
+    assert report([str(stored), "-o", str(tmp_path)]) == 2
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == mine
+    assert [report([str(stored), "-o", str(tmp_path / "new")]) for _ in range(2)] == [0, 0]

@@ -1,3 +1,7 @@
+import contextlib
+import tempfile
+
+import psutil
 import pytest
 import torch
 import yaml
@@ -5,7 +9,7 @@ import yaml
 import sb3_vr
 from sb3_vr.compare import plan
 from sb3_vr.compare.cli import compare
-from sb3_vr.compare.folder import Cell, slug
+from sb3_vr.compare.folder import Cell, Plan, StudyFolder, slug
 from sb3_vr.compare.progress import Forecast
 from sb3_vr.compare.provenance import describe
 from sb3_vr.compare.study import StudyError, parse_study, read_study_file
@@ -131,3 +135,65 @@ def test_time_left_follows_each_arms_own_speed():
     forecast.advance(0, 0.5, now=5)
     forecast.advance(1, 0.25, now=5)
     assert forecast.seconds_left() == pytest.approx((5 + 15 + 10 + 20) / 2)
+
+
+def test_functions_that_differ_in_an_operator_or_a_global_are_told_apart():
+    def built(text, rate=1):
+        return describe(eval(text, {"RATE": rate}))
+
+    texts = ["lambda p: 1 - p", "lambda p: 1 + p", "lambda p: p - 1", "lambda p: RATE * p"]
+    found = [*map(built, texts), built(texts[-1], rate=2)]
+    assert len(set(map(str, found))) == 5 and built(texts[0]) == found[0]
+
+
+def stored_study(path, cell):
+    folder = StudyFolder(path)
+    folder.save_result(cell, 0, {}, {})
+    folder.write_plan(Plan([cell], cell.arm))
+    return folder
+
+
+def test_a_function_is_compared_by_its_bytecode_only_on_the_same_python(tmp_path):
+    def cell(function, release=None):
+        record = describe(function)
+        record = {key + (release or "") * key.startswith("bytecode"): value for key, value in record.items()}
+        return Cell("A", "a", {}, {"schedules": [record]}, {}, [0])
+
+    folder = stored_study(tmp_path, cell(lambda p: 1 - p))
+    assert folder.extend([cell(lambda p: 1 - p, "9")])[0].settings == cell(lambda p: 1 - p).settings
+    with pytest.raises(StudyError, match="schedules was"):
+        folder.extend([cell(lambda p: 1 + p)])
+
+
+def test_the_built_models_defaults_are_recorded_and_guarded(tmp_path, monkeypatch):
+    (tmp_path / "bare.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 9}")
+    arm = {"config": str(tmp_path / "bare.yml"), "wrappers": "MaskedReward"}
+    [recipe] = resolved(envs="CartPole-v1", arms={"svr_dqn": arm}).values()
+    cell = plan.as_cell("svr_dqn", recipe, [0])
+    names = ("learning_rate", "n_steps", "target_update_interval", "MaskedReward.probability")
+    assert [cell.defaults[name] for name in names] == [1e-3, 3, 250, 0.9]
+    folder = stored_study(tmp_path / "out", cell)
+    monkeypatch.setattr(sb3_vr.SVRDQN, "_vector_defaults", lambda _: {"target_update_interval": 250})
+    with pytest.raises(StudyError, match="n_steps was 3 and is now 1"):
+        folder.extend([plan.as_cell("svr_dqn", recipe, [0])])
+
+
+def test_a_studys_env_kwargs_go_on_top_of_the_configs(tmp_path):
+    (tmp_path / "c.YML").write_text("default: {policy: MlpPolicy, n_timesteps: 9, env_kwargs: {pay: 1, bonus: 2}}")
+    study = toy_study(envs={"Echo-v0": {"env_kwargs": {"pay": 3}}}, arms={"a2c": {"config": str(tmp_path / "c.YML")}})
+    assert resolved(**study)["Echo-v0", "a2c"].env_kwargs == {"pay": 3, "bonus": 2}
+
+
+@pytest.mark.parametrize("arm", [{}, {"policy_kwargs": {"net_arc": [8]}}])
+def test_a_rehearsal_deletes_no_open_file(arm, monkeypatch):
+    [recipe] = resolved(**toy_study(arms={"a2c": arm})).values()
+    still_open, cleanup = [], tempfile.TemporaryDirectory.cleanup
+
+    def looking_first(folder):
+        still_open.append([file for file in psutil.Process().open_files() if folder.name in file.path])
+        cleanup(folder)
+
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", looking_first)
+    with contextlib.suppress(StudyError):
+        plan.as_cell("a2c", recipe, [0])
+    assert still_open == [[]]

@@ -1,4 +1,5 @@
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -15,8 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_vr import SVRDQN, MinAtarCNN, SVRGAdam
-from sb3_vr.dqn.networks import AutogradQ, DenseQ
-from sb3_vr.svrg.rule import NonFiniteGradientError
+from sb3_vr.svrg.rule import NonFiniteGradientError, SVRGSettings
 from tests.svrg.svrg_oracles import LiteralAdam, default_rule, thesis_rule
 from tests.toy_envs import DICT, IMAGE, Noise
 
@@ -103,10 +103,18 @@ def test_a_loaded_model_keeps_its_own_settings(cls, tmp_path):
     assert learning_settings(SVRDQN.load(tmp_path / "model", model.env)) == learning_settings(model)
 
 
-def spy_on_draws(model):
-    draws, sample = [], model.replay_buffer.sample
-    model.replay_buffer.sample = lambda *args, **kwargs: draws.append(sample(*args, **kwargs)) or draws[-1]
-    return draws
+@pytest.fixture
+def draws():
+    """Every draw from a buffer. A tracer sees them, since a replaced method would be asked for smaller ones."""
+    seen = []
+
+    def profile(frame, event, result):
+        if event == "return" and frame.f_code is ReplayBuffer._get_samples.__code__:
+            seen.append(result)
+
+    sys.setprofile(profile)
+    yield seen
+    sys.setprofile(None)
 
 
 def literal_gradient(model, draws):
@@ -137,10 +145,10 @@ def with_other_target(**settings):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("activation", [torch.nn.ReLU, torch.nn.ELU])
-def test_a_block_equals_the_literal_default_rule(activation, device):
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_block_equals_the_literal_default_rule(activation, device, backend, draws):
     settings = {"snapshot_every": 6, "policy_kwargs": {"activation_fn": activation}, "device": device}
-    model, before = with_other_target(**settings), with_other_target(**settings)
-    draws = spy_on_draws(model)
+    model, before = with_other_target(backend=backend, **settings), with_other_target(**settings)
     model.train(6, 8)
     assert [len(draw.actions) for draw in draws] == [48, 96]
     period = (range(48, 144), np.arange(48).reshape(6, 8))
@@ -150,10 +158,11 @@ def test_a_block_equals_the_literal_default_rule(activation, device):
     np.testing.assert_allclose(vector(model), expected, atol=2e-5)
 
 
-def test_an_update_equals_the_literal_thesis_rule(monkeypatch):
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_an_update_equals_the_literal_thesis_rule(backend, draws, monkeypatch):
     settings = {"rule": "thesis", "inner_steps": 4, "inner_lr": 0.1, "inner_batch_size": 8, "batch_size": 32}
-    model, before = with_other_target(snapshot_every=1, **settings), with_other_target(**settings)
-    draws, inner, randint = spy_on_draws(model), np.arange(32)[::-1].reshape(4, 8).copy(), np.random.randint
+    model, before = with_other_target(snapshot_every=1, backend=backend, **settings), with_other_target(**settings)
+    inner, randint = np.arange(32)[::-1].reshape(4, 8).copy(), np.random.randint
     monkeypatch.setattr(
         np.random, "randint", lambda *a, size, **k: inner if size == (4, 8) else randint(*a, size=size, **k)
     )
@@ -169,12 +178,12 @@ def test_no_update_uses_a_replaced_target():
     drawn_under, used = [], []
 
     def watch(*_):
-        learner = model._learner
+        learner = model._engine
         if learner is not None and not drawn_under:
-            start, update = learner._start_block, learner._update
+            start, update = learner._start_block, learner._step
             drawn_under.append(None)
             learner._start_block = lambda *args: drawn_under.append(model._n_calls // 50) or start(*args)
-            learner._update = lambda rows: used.append((drawn_under[-1], model._n_calls // 50)) or update(rows)
+            learner._step = lambda rows: used.append((drawn_under[-1], model._n_calls // 50)) or update(rows)
         return True
 
     model.learn(1500, watch)
@@ -224,7 +233,7 @@ def test_trains_saves_and_continues(policy, make_env, settings, device, tmp_path
 def test_her_minibatches_mix_real_and_relabelled_rows():
     model = filled(SVRDQN, BitFlippingEnv(10), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer)
     model.train(1, 8)
-    rows = model._learner._draw(400, 400).observations
+    rows = model._engine._draw(model.replay_buffer, 400, 400).observations
     real = rows["desired_goal"].bool().all(dim=1).float()
     assert abs(real[:100].mean() - real[-100:].mean()) < 0.2 and 0.1 < real.mean() < 0.4
 
@@ -255,17 +264,17 @@ def test_weights_set_in_mid_training_are_used():
     model.q_net.load_from_vector(np.ones_like(vector(model)))
     model.train(1, 8)
     observations = torch.ones(1, 4)
-    torch.testing.assert_close(model._learner.online.values(observations), model.q_net(observations))
+    torch.testing.assert_close(model._engine.update.online_values(observations), model.q_net(observations))
 
 
 def test_stock_networks_take_the_numpy_path():
     for env, policy_kwargs, path in (
-        (Noise(), {}, DenseQ),
-        (Noise(GRID), MINATAR, DenseQ),
-        (Noise(IMAGE), {}, AutogradQ),
+        (Noise(), {}, "numpy"),
+        (Noise(GRID), MINATAR, "numpy"),
+        (Noise(IMAGE), {}, "autograd"),
     ):
         model = SVRDQN("MlpPolicy", env, policy_kwargs=policy_kwargs, device="cpu", **SMALL)
-        assert type(model._current_learner().online) is path
+        assert model._current_learner().update.path == path
 
 
 def test_learns_and_logs_less_variance(tmp_path):
@@ -326,3 +335,51 @@ def test_text_and_numpy_numbers(tmp_path):
 def test_bad_input(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         SVRDQN("MlpPolicy", **({"env": "CartPole-v1"} | settings))
+
+
+def test_settings_have_one_home(tmp_path):
+    model = filled(SVRDQN, policy_kwargs={"optimizer_kwargs": {"correction": 0.5, "snapshot_every": 4}})
+    assert (model.correction, model.snapshot_every) == (0.5, 4)
+    model.train(1, 8)
+    model.correction, model.snapshot_every = 0, 32
+    model.train(1400, 8)
+    logged = model.logger.name_to_value
+    assert logged["train/grad_variance_corrected"] == pytest.approx(logged["train/grad_variance_plain"], rel=0.01)
+    model.save(tmp_path / "model")
+    assert SVRDQN.load(tmp_path / "model").policy.optimizer.settings == SVRGSettings(correction=0)
+    with pytest.raises(ValueError, match="correction=2"):
+        model.correction = 2
+
+
+def test_returns_follow_n_steps_and_gamma(tmp_path):
+    def discounts(model):
+        model.learn(60, reset_num_timesteps=False)
+        found = model.replay_buffer.sample(200).discounts
+        return model.gamma if found is None else pytest.approx(found.min().item())
+
+    model = SVRDQN("MlpPolicy", "CartPole-v1", **SMALL).learn(60)
+    model.save(tmp_path / "three")
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.gamma = 0.5
+    assert discounts(model) == 0.125
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert discounts(model) == 0.125
+    model.n_steps = 1
+    model.save(tmp_path / "one")
+    assert discounts(model) == 0.5 and discounts(SVRDQN.load(tmp_path / "one", model.env)) == 0.5
+    assert discounts(SVRDQN.load(tmp_path / "three", model.env, n_steps=1)) == 0.99
+    model = SVRDQN("MlpPolicy", "CartPole-v1", n_steps=1, gamma=0.5, **SMALL)
+    model.n_steps = 2
+    assert discounts(model) == 0.25
+
+
+def test_a_return_ends_where_the_next_row_does_not_follow():
+    model = SVRDQN("MlpPolicy", "CartPole-v1", gamma=0.5, **SMALL | {"buffer_size": 6})
+    model.set_logger(Logger(None, []))
+    for rows in ([(7, 8), (0, 1), (1, 2), (2, 3)], [(10, 11), (20, 21), (21, 22)]):
+        for state, following in rows:
+            model.replay_buffer.add(np.full(4, state), np.full(4, following), np.zeros(1), 1.0, False, [{}])
+        model.train(1, 8)
+    sample = model.replay_buffer.sample(300)
+    returns = dict(zip(sample.observations[:, 0].tolist(), sample.rewards[:, 0].tolist(), strict=True))
+    assert returns == {0: 1.75, 1: 1.5, 2: 1, 10: 1, 20: 1.5, 21: 1} and not sample.dones.any()

@@ -57,10 +57,9 @@ def test_numpy_passes_equal_autograd(activation, rows, width):
 
 
 def test_other_layers_are_left_to_autograd():
-    hooked = nn.Linear(2, 2)
-    hooked.register_forward_hook(lambda *_: None)
+    tied = nn.Linear(2, 2)
     assert is_dense([nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2)])
-    for layers in ([hooked], [nn.Linear(2, 2).double()], [nn.Linear(2, 2), nn.GELU(), nn.Linear(2, 2)]):
+    for layers in ([tied, nn.ReLU(), tied], [nn.Linear(2, 2).double()], [nn.Linear(2, 2), nn.GELU(), nn.Linear(2, 2)]):
         assert not is_dense(layers)
 
 

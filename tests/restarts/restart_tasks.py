@@ -64,6 +64,8 @@ class Idle:
 def play(env, steps, seed=0):
     """Act at random, and return the observation and info of each reset."""
     env.action_space.seed(seed)
+    if env.has_wrapper_attr("set_restarts") and env.get_wrapper_attr("enabled") is None:
+        env.get_wrapper_attr("set_restarts")(True)  # this is a training loop
     resets = [env.reset(seed=seed)]
     for _ in range(steps):
         if any(env.step(env.action_space.sample())[2:4]):
@@ -74,6 +76,7 @@ def play(env, steps, seed=0):
 def restarts(env, count):
     """The observations of ``count`` restarts, with no steps between them."""
     found = []
+    env.get_wrapper_attr("set_restarts")(True)
     for _ in range(20 * count):
         observation, info = env.reset()
         if info["restarted"]:

@@ -62,7 +62,7 @@ def test_training_restarts_and_no_score_shows_it(stack, share, tmp_path):
     stats = model.env.get_attr("restart_stats")
     assert all(each.restarts >= 5 for each in stats)
     true_episodes = sum(each.episodes - each.restarts for each in stats)
-    assert [episode["r"] for episode in model.ep_info_buffer] == [5] * true_episodes
+    assert [episode["r"] for episode in model.ep_info_buffer] == [5] * true_episodes * ("no monitor" not in stack)
     assert list(model.ep_success_buffer) == [False] * true_episodes
     if list(tmp_path.iterdir()):
         assert load_results(str(tmp_path))["r"].tolist() == [5] * true_episodes
@@ -89,6 +89,7 @@ def test_a_strict_monitor_still_knows_when_episodes_end():
 
 def test_users_wrappers_still_see_success():
     venv = DummyVecEnv([lambda: wrapped(1)])
+    venv.env_method("set_restarts", True)
     venv.reset()
     infos = [venv.step([0])[3][0] for _ in range(10)]
     assert infos[-1].get("is_success") is True
@@ -96,18 +97,51 @@ def test_users_wrappers_still_see_success():
 
 def test_workers_started_afresh():
     venv = SubprocVecEnv([lambda: VisitedStateReset(gym.make("sb3_vr/MassSpringDamper-v0"), "uniform")], "spawn")
+    PPO("MlpPolicy", venv, n_steps=256, n_epochs=1, gamma=0.9).learn(256)
     scores, _ = evaluate_policy(Idle(), venv, 2, return_episode_rewards=True)
-    assert venv.get_attr("restart_stats")[0].restarts > 0 and scores[0] == pytest.approx(scores[1], abs=1)
+    assert venv.get_attr("restart_stats")[0].restarts == 2 and scores[0] == pytest.approx(scores[1], abs=1)
+    assert venv.get_attr("gamma") == [0.9]
     venv.close()
 
 
-def test_an_unmonitored_env_built_outside_its_worker_is_refused(capfd):
-    env = wrapped(0.5)
-    venv = Subproc([lambda: env])
-    with pytest.raises(EOFError):
-        venv.reset()
-    venv.processes[0].join()
-    assert "Wrap it in Monitor" in capfd.readouterr().err
+def rewards_in_own_loop(venv):
+    venv.reset()
+    return {venv.step(np.zeros(venv.num_envs, int))[1].max() for _ in range(40)}
+
+
+@pytest.mark.parametrize("vec_env", [DummyVecEnv, Subproc])
+def test_a_loop_of_the_users_own_plays_true_starts(vec_env, recwarn):
+    model, seen = PPO("MlpPolicy", vec_env([lambda: wrapped(1)] * 2), n_steps=32, n_epochs=1), []
+    in_callback = vec_env([lambda: wrapped(1)])
+    for _ in range(2):
+        model.learn(64, lambda *_: seen.append(rewards_in_own_loop(in_callback)) or True)
+        assert model.rollout_buffer.rewards.max() >= 1000
+        assert rewards_in_own_loop(model.get_env()) == {1} == set.union(*seen)
+    assert not [each for each in recwarn if "enabled=True" in str(each.message)]
+    model.env.close()
+    in_callback.close()
+
+
+def test_a_loop_with_no_learner_is_told_once_how_to_get_restarts():
+    venv = DummyVecEnv([lambda: wrapped(1)])
+    with pytest.warns(UserWarning, match="enabled=True") as notices:
+        assert rewards_in_own_loop(venv) == rewards_in_own_loop(venv) == {1}
+    assert len(notices) == 1
+    venv.env_method("set_restarts", True)
+    assert rewards_in_own_loop(venv) == {1, 1000}
+
+
+@pytest.mark.parametrize("vec_env", [DummyVecEnv, Subproc])
+def test_evaluate_policy_gets_true_starts_even_where_restarts_are_switched_on(vec_env):
+    venv = vec_env([lambda: VisitedStateReset(Telltale(), "slides", enabled=True)])
+    assert 1000 in rewards_in_own_loop(venv)
+    assert evaluate_policy(Idle(), venv, 5) == (5, 0)
+    venv.close()
+
+
+def test_gymnasiums_vector_statistics_are_refused():
+    with pytest.raises(RuntimeError, match="on each env"):
+        gym.wrappers.vector.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([lambda: wrapped(1)])).reset()
 
 
 def test_ars_is_told_that_it_gets_no_restarts(caplog):

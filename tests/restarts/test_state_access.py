@@ -201,7 +201,7 @@ def test_a_draw_past_a_bound_is_mirrored_and_an_angle_goes_round():
 
 
 def test_taxis_action_mask_is_that_of_the_restart():
-    env = VisitedStateReset(make(TAXI), "uniform")
+    env = VisitedStateReset(make(TAXI), "uniform", enabled=True)
     for _ in range(20):
         observation, info = env.reset()
         np.testing.assert_array_equal(info["action_mask"], env.unwrapped.action_mask(observation))
@@ -209,7 +209,7 @@ def test_taxis_action_mask_is_that_of_the_restart():
 
 def test_a_lost_atari_life_goes_on_with_the_same_game():
     monitor = Monitor(make("ALE/Breakout-v5", frameskip=1))
-    env, true_games, restarted_games = VisitedStateReset(AtariWrapper(monitor)), 0, 0
+    env, true_games, restarted_games = VisitedStateReset(AtariWrapper(monitor), "mixture", enabled=True), 0, 0
     env.action_space.seed(0)
     _, info = env.reset(seed=0)
     while min(true_games, restarted_games) < 2:

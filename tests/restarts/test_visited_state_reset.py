@@ -1,5 +1,6 @@
 import copy
 import pickle
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -81,6 +82,17 @@ def test_snap_keeps_to_visited_states(distribution):
     assert all(start.tobytes() in visited for start in starts)
 
 
+def test_a_wrapper_with_rules_of_its_own_gets_visited_states_only():
+    class Narrow(gym.Wrapper):
+        def step(self, action):
+            observation, reward, _, truncated, info = self.env.step(action)
+            return observation, reward, abs(observation[2]) > 0.06, truncated, info
+
+    env = VisitedStateReset(Narrow(gym.make("CartPole-v1")))
+    play(env, 500)
+    assert np.abs(restarts(env, 300))[:, 2].max() <= 0.06
+
+
 @pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
 def test_the_share_of_restarts(share):
     env = VisitedStateReset(Telltale(), restart_share=share)
@@ -92,7 +104,7 @@ def test_the_discounted_measure_keeps_some_true_starts():
 
 
 def test_the_flag_tells_the_truth_on_every_step():
-    env, seen = VisitedStateReset(Telltale()), set()
+    env, seen = VisitedStateReset(Telltale(), enabled=True), set()
     _, info = env.reset(seed=0)
     for _ in range(200):
         assert info["restarted"] is env.unwrapped.written
@@ -189,7 +201,9 @@ def test_a_restarted_episode_gets_the_whole_time_limit():
 
 
 def test_vec_normalize_and_frame_stack_get_the_restarted_state():
-    normalised = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=VisitedStateReset))
+    normalised = VecNormalize(
+        make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=partial(VisitedStateReset, enabled=True))
+    )
     venv, checked = VecFrameStack(normalised, 2), 0
     venv.reset()
     for _ in range(200):
@@ -209,7 +223,7 @@ def test_vec_normalize_and_frame_stack_get_the_restarted_state():
     ],
 )
 def test_gymnasium_vector_envs(vector_class, mode):
-    envs, seen = vector_class([lambda: VisitedStateReset(Telltale())] * 2, autoreset_mode=mode), set()
+    envs, seen = vector_class([lambda: VisitedStateReset(Telltale(), enabled=True)] * 2, autoreset_mode=mode), set()
     envs.reset(seed=0)
     for _ in range(100):
         _, rewards, terminated, _, infos = envs.step(np.zeros(2, dtype=int))
@@ -242,7 +256,7 @@ def test_nan_states_fall_back_to_true_starts_that_are_counted_and_logged(distrib
 
 
 def test_bounds_that_hold_only_terminal_states_fall_back():
-    env = VisitedStateReset(gym.make("MountainCar-v0"), "uniform", bounds=([0.55, 0.01], [0.6, 0.07]))
+    env = VisitedStateReset(gym.make("MountainCar-v0"), "uniform", bounds=([0.55, 0.01], [0.6, 0.07]), enabled=True)
     assert not env.reset()[1]["restarted"]
     assert env.restart_stats.fallbacks == 1
 

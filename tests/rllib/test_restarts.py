@@ -75,10 +75,9 @@ def test_a_masked_reward_is_learned_from_and_the_true_one_reported(build):
     assert np.concatenate([stored.rewards for stored in algo.imitation.store.trajectories]).mean() < 0.7
 
 
-def test_a_time_limit_outside_the_mask_is_refused(build):
+def test_a_time_limit_outside_the_mask_is_scored(build):
     register_env("CutShort", lambda _: gym.wrappers.TimeLimit(MaskedReward(Corridor()), 4))
-    with pytest.raises(ValueError, match="put MaskedReward outside any time limit"):
-        build(small_ppo(env="CutShort")).train()
+    assert extremes(build(small_ppo(env="CutShort")).train()["env_runners"]) == {4}
 
 
 def test_a_natively_vectorised_env_is_left_alone(build):

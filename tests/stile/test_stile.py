@@ -1,3 +1,4 @@
+import sys
 import warnings
 
 import gymnasium as gym
@@ -8,10 +9,9 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from sb3_vr import STILE, EpisodicReward, plot_distances
-from sb3_vr.stile.dense_update import DensePolicyUpdate
 from tests.toy_envs import DICT, IMAGE, VECTOR, Noise
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -57,11 +57,10 @@ def test_nu_zero_is_stock_ppo(make_env, settings):
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
 @pytest.mark.parametrize(("make_env", "settings"), SET_UPS)
-def test_the_numpy_path_equals_autograd(make_env, settings, monkeypatch):
+def test_the_numpy_path_equals_autograd(make_env, settings):
     fast = stile(make_env(), nu=0.6, stitching=False, **settings).learn(200)
-    assert DensePolicyUpdate.fits(fast)
-    monkeypatch.setattr(DensePolicyUpdate, "fits", lambda _: False)
-    plain = stile(make_env(), nu=0.6, stitching=False, **settings).learn(200)
+    plain = stile(make_env(), nu=0.6, stitching=False, backend="torch", **settings).learn(200)
+    assert [model.logger.name_to_value["backend/path"] for model in (fast, plain)] == ["numpy", "torch"]
     torch.testing.assert_close(fast.policy.state_dict(), plain.policy.state_dict())
     assert train_logs(fast) == pytest.approx(train_logs(plain), abs=1e-5, rel=1e-4)
 
@@ -229,3 +228,85 @@ def test_distance_plot(tmp_path):
     figure = plot_distances("CartPole-v1", n_steps=300, path=tmp_path / "distances.png")
     assert [sum(bar.get_height() for bar in axes.patches) for axes in figure.axes] == [300, 300, 300]
     assert (tmp_path / "distances.png").stat().st_size > 0
+
+
+def test_settings_are_read_at_each_rollout():
+    model = stile("CartPole-v1").learn(256)
+    model.nu, model.n_elites, model.discriminator_lr, model.stitching = 0.9, 2, 1e-9, False
+    weights = model.imitation.discriminator.state()["weights"]
+    model.learn(128)
+    assert model.current_nu == 0.9 and len(model.imitation.elites.trajectories) == 2 and not model.imitation.stitcher
+    np.testing.assert_allclose(model.imitation.discriminator.state()["weights"], weights, atol=1e-6)
+    model.nu = 0
+    assert model.learn(64).current_nu == 0
+    model.nu = 2
+    with pytest.raises(ValueError, match="nu=2"):
+        model.learn(64)
+
+
+def test_another_env_is_not_taught_the_old_one(tmp_path):
+    model = stile("CartPole-v1").learn(128)
+    model.save(tmp_path / "model")
+    model.set_env(VecNormalize(model.env))
+    assert model.imitation.elites.trajectories
+    model.set_env(gym.make("CartPole-v1"))
+    assert not model.imitation.elites.trajectories and not model.imitation.store.size
+    for env, kept in ((gym.make("CartPole-v1"), True), (Noise(model.observation_space, model.action_space), False)):
+        loaded = STILE.load(tmp_path / "model", device="cpu")
+        loaded.set_env(env)
+        assert bool(loaded.learn(0).imitation.elites.trajectories) == kept
+
+
+class Fee(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        observations, rewards, dones, infos = self.venv.step_wait()
+        return observations, rewards - 0.25, dones, infos
+
+
+def charge_in_locals(names, _):
+    names["rewards"] -= 0.25
+    return True
+
+
+def charge_in_buffer(names, _):
+    names["rollout_buffer"].rewards[: names["n_steps"]][-1:] -= 0.25
+    return True
+
+
+@pytest.mark.parametrize(("wrap", "callback"), [(Fee, None), (None, charge_in_locals), (None, charge_in_buffer)])
+def test_edited_rewards_reach_both_streams(wrap, callback):
+    def train(algorithm):
+        env = VecNormalize(make_vec_env(Ramp, wrapper_class=EpisodicReward), training=False)
+        env.ret_rms.var = 10_000.0
+        return algorithm("MlpPolicy", wrap(env) if wrap else env, **SMALL | {"n_steps": 256}).learn(256, callback)
+
+    ours = train(STILE)
+    np.testing.assert_allclose(ours.rollout_buffer.rewards, train(PPO).rollout_buffer.rewards, atol=1e-5)
+    np.testing.assert_allclose(ours.imitation.store.trajectories[0].rewards, [-25] * 49 + [475], atol=1e-3)
+
+
+def test_reused_info_dicts_keep_each_ending():
+    class Refilling(Fee):
+        def step_wait(self):
+            *step, [info] = self.venv.step_wait()
+            vars(self).setdefault("infos", [{}])[0].update(info)
+            return *step, self.infos
+
+    stored = stile(Refilling(make_vec_env(Ramp))).learn(128).imitation.store.trajectories
+    assert [(each.truncated, each.terminated) for each in stored] == [(True, False)] * 2
+
+
+def test_a_debugger_may_look_at_the_locals():
+    def trace(frame, *_):
+        frame.f_locals  # noqa: B018
+        return trace if "sb3_vr" in frame.f_code.co_filename else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        assert stile("CartPole-v1", nu=0.25).nu == 0.25
+    finally:
+        sys.settrace(previous)

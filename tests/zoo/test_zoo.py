@@ -145,11 +145,26 @@ def test_a_missing_extra_is_named(env, extra, monkeypatch, capsys):
     assert f"pip install '.[{extra}]'" in capsys.readouterr().err
 
 
-def test_the_thesis_evaluation(models, monkeypatch):
+def test_a_repeated_key_is_refused():
+    Path("mine.YML").write_text("CartPole-v1:\n  gamma: 0.9\n  gamma: 0.5\n")
+    with pytest.raises(ValueError, match=r"(?s)'gamma' is given twice.*line 3"):
+        train("stile", "CartPole-v1", "-conf", "mine.YML")
+
+
+def test_observations_that_sb3_cannot_take_are_named():
+    message = "'mission' is a MissionSpace.*MiniGridView"
+    with pytest.raises(ValueError, match=message):
+        train("stile", "MiniGrid-Empty-5x5-v0", "--gym-packages", "minigrid")
+    with pytest.raises(ValueError, match=message):
+        STILE("MultiInputPolicy", "MiniGrid-Empty-5x5-v0")
+
+
+@pytest.mark.parametrize("vec_env", ["dummy", "subproc"])
+def test_the_thesis_evaluation(vec_env, monkeypatch):
     assert (atari.NO_OPS, atari.EPSILON, atari.MAX_FRAMES) == (30, 0.05, 18_000)
     monkeypatch.setattr(atari, "MAX_FRAMES", 600)
     callback = "callback:[{'sb3_vr.zoo.atari.ThesisEvaluation': dict(every=30, n_episodes=1)}]"
-    train("svr_dqn", PONG, "-conf", "double_dqn_thesis", params=[callback])
+    train("svr_dqn", PONG, "-conf", "double_dqn_thesis", "--vec-env", vec_env, params=[callback])
     header, *rows = Path(f"logs/svr_dqn/{PONG}_1/thesis_evaluations.csv").read_text().split()
     assert header == "steps,mean_score" and [row.split(",")[0] for row in rows] == ["30", "60"]
     assert all(-5 < float(row.split(",")[1]) < 1 for row in rows)  # a whole game would be lost by about 21

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sb3_vr.credit.wrappers import MaskedReward as MaskedReward
     from sb3_vr.dqn.minatar import MinAtarCNN as MinAtarCNN
     from sb3_vr.dqn.model import SVRDQN as SVRDQN
+    from sb3_vr.envs.minigrid_view import MiniGridView as MiniGridView
     from sb3_vr.restarts.callback import RestartCallback as RestartCallback
     from sb3_vr.restarts.plot import plot_starts as plot_starts
     from sb3_vr.restarts.wrapper import VisitedStateReset as VisitedStateReset
@@ -27,6 +28,7 @@ _MODULES = {
     "EpisodicReward": "credit.wrappers",
     "MaskedReward": "credit.wrappers",
     "MinAtarCNN": "dqn.minatar",
+    "MiniGridView": "envs.minigrid_view",
     "RestartCallback": "restarts.callback",
     "STILE": "stile.model",
     "SVRDQN": "dqn.model",

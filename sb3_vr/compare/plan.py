@@ -128,7 +128,9 @@ def _with_full_name(wrapper: Any) -> Any:
         return {_with_full_name(name): kwargs or {} for name, kwargs in wrapper.items()}
     if "." in str(wrapper):
         return wrapper
-    return "sb3_vr." + checks.choice("wrapper", wrapper, ("EpisodicReward", "MaskedReward", "VisitedStateReset"))
+    return "sb3_vr." + checks.choice(
+        "wrapper", wrapper, ("EpisodicReward", "MaskedReward", "MiniGridView", "VisitedStateReset")
+    )
 
 
 def _policy_kwargs(tuned: str | dict[str, Any], arm: Arm) -> dict[str, Any]:

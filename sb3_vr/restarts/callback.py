@@ -97,7 +97,11 @@ class RestartCallback(BaseCallback):
         if self._steps - self._logged_at >= STEPS_BETWEEN_LOGS:
             self._logged_at = self._steps
             self._totals = RestartStats(*(self._worker_totals() - self._stats_at_start + astuple(self._own_stats)))
+            self._search = self.training_env.env_method("search_figures", indices=[0])[0]
         totals = self._totals
+        for name, value in self._search.items():
+            self.logger.record(f"restart/{name}", value)
+        self.logger.record("restart/replayed_steps", int(totals.replayed_steps))
         self.logger.record("restart/episode_share", totals.restarts / max(totals.episodes, 1))
         self.logger.record("restart/step_share", totals.restarted_steps / max(totals.steps, 1))
         self.logger.record("restart/fallbacks", int(totals.fallbacks))

@@ -21,6 +21,13 @@ class Mixture(NamedTuple):
     def covariances(self) -> np.ndarray:
         return self.factors @ self.factors.transpose(0, 2, 1)
 
+    def log_density(self, points: np.ndarray, blur: float) -> np.ndarray:
+        """At (N, D) points, up to a constant, with ``blur`` added to each variance."""
+        factors = np.linalg.cholesky(self.covariances + blur * np.eye(self.means.shape[1]))
+        whitened = (points - self.means[:, None]) @ np.linalg.inv(factors).transpose(0, 2, 1)
+        heights = np.log(self.weights) - np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        return np.logaddexp.reduce(heights[:, None] - np.square(whitened).sum(axis=2) / 2)
+
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """One draw, (D,)."""
         component = weighted_index(self.weights, rng)

@@ -28,6 +28,7 @@ class RestartStats:
     fallbacks: int = 0  # restarts that were due, but became true starts for want of a valid state
     fits: int = 0
     fit_seconds: float = 0.0
+    replayed_steps: int = 0  # taken by the simulator to get back to a state
 
 
 class Fitter:

@@ -1,11 +1,12 @@
 """Start distributions as versioned JSON text, with no pickles."""
 
-import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from sb3_vr.common.plain_json import from_json, to_json
 from sb3_vr.restarts.mixture import Mixture
 from sb3_vr.restarts.starts import Starts
 from sb3_vr.restarts.visitation import Visit
@@ -13,88 +14,38 @@ from sb3_vr.restarts.visitation import Visit
 VERSION = 1
 
 
-def _encode(value: Any) -> Any:
-    """Every JSON object in the result has one key, which names the type that it stands for."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
-        shape = value.shape if isinstance(value, np.ndarray) else None
-        return {"array": [value.dtype.str, shape, base64.b64encode(value.tobytes()).decode()]}
-    kind = type(value)
-    if value is None or kind in (bool, int, float, str):
-        return value
-    if kind is list:
-        return _encode_list(value)
-    if kind in (tuple, set):
-        return {kind.__name__: [_encode(item) for item in value]}
-    if kind is dict:
-        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
-    if kind is bytes:
-        return {"bytes": base64.b64encode(value).decode()}
-    raise TypeError(
-        f"A restart state holds a {kind.__name__}, which cannot be saved without pickling. Have get_restart_state() "
-        "return only numbers, text, bytes, arrays, lists, tuples, sets and dicts."
-    )
+def visits_as_columns(visits: Sequence[Visit]) -> dict[str, Any]:
+    # Visits of one episode share one origin, which is written once.
+    origins = {id(visit.origin): visit.origin for visit in visits}
+    numbers = {key: number for number, key in enumerate(origins)}
+    return {
+        "features": np.array([visit.features for visit in visits]),
+        "states": [visit.state for visit in visits],
+        "origins": list(origins.values()),
+        "origin_numbers": np.array([numbers[id(visit.origin)] for visit in visits]),
+    }
 
 
-def _encode_list(items: list) -> Any:
-    """Arrays that are alike are stacked, and so are dicts, which is several times faster than one at a time."""
-    kinds = set(map(type, items)) if len(items) > 1 else set()
-    if kinds == {np.ndarray} and items[0].ndim and len({(item.shape, item.dtype) for item in items}) == 1:
-        return {"rows": _encode(np.array(items))}
-    if kinds == {dict} and items[0] and len(set(map(tuple, items))) == 1:
-        return {"columns": _encode({key: [item[key] for item in items] for key in items[0]})}
-    return [_encode(item) for item in items]
-
-
-def _decode_array(parts: list) -> Any:
-    dtype, shape, data = parts
-    values = np.frombuffer(base64.b64decode(data), dtype)
-    return values[0] if shape is None else values.reshape(shape).copy()
-
-
-_DECODERS: dict[str, Any] = {
-    "array": _decode_array,
-    "bytes": base64.b64decode,
-    "columns": lambda table: [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
-    "dict": dict,
-    "rows": list,
-    "set": set,
-    "tuple": tuple,
-}
-
-
-def _decode(tagged: dict) -> Any:
-    ((kind, content),) = tagged.items()
-    return _DECODERS[kind](content)
+def visits_from_columns(content: dict[str, Any]) -> list[Visit]:
+    rows = zip(content["features"], content["states"], content["origin_numbers"].tolist(), strict=True)
+    return [Visit(features, state, content["origins"][number], number) for features, state, number in rows]
 
 
 def dump_starts(starts: Starts, task: str) -> str:
     """The text that ``load_starts`` reads. ``task`` names the environment that the states belong to."""
-    # Visits of one episode share one origin, which is written once.
-    origins = {id(visit.origin): visit.origin for visit in starts.visits}
-    numbers = {key: number for number, key in enumerate(origins)}
-    content = {
-        "version": VERSION,
-        "task": task,
-        "mixture": starts.mixture and list(starts.mixture),
-        "weights": starts.weights,
-        "features": starts.features,
-        "states": [visit.state for visit in starts.visits],
-        "origins": list(origins.values()),
-        "origin_numbers": np.array([numbers[id(visit.origin)] for visit in starts.visits]),
-    }
-    return json.dumps(_encode(content), separators=(",", ":"))
+    head = {"version": VERSION, "task": task, "mixture": starts.mixture and list(starts.mixture)}
+    return to_json(head | {"weights": starts.weights} | visits_as_columns(starts.visits))
 
 
 def load_starts(text: str, task: str) -> Starts:
     """Read saved starts, or raise a ValueError that says why they do not serve ``task``."""
     try:
-        content = json.loads(text, object_hook=_decode)
+        content = from_json(text)
         if content["version"] > VERSION:
             raise ValueError(f"they have format {content['version']} and this release reads {VERSION}: upgrade sb3_vr")
         if content["task"] != task:
             raise ValueError(f"they belong to {content['task']}, not to {task}")
-        rows = zip(content["features"], content["states"], content["origin_numbers"].tolist(), strict=True)
-        visits = [Visit(features, state, content["origins"][number], number) for features, state, number in rows]
-        return Starts(visits, content["weights"], content["mixture"] and Mixture(*content["mixture"]))
+        mixture = content["mixture"] and Mixture(*content["mixture"])
+        return Starts(visits_from_columns(content), content["weights"], mixture)
     except (LookupError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"they are damaged ({error!r})") from error

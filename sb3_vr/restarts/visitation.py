@@ -28,6 +28,7 @@ class Visit(NamedTuple):
     state: Any  # what is written back into the environment
     origin: dict | None = None  # the environment's generator before the reset that drew this episode's goal
     lineage: int | None = None  # names the true-start episode that this one descends from
+    seen: Any = None  # on some visits, the observation, against which a restart is checked
 
 
 def thinned_weight(weight: float, rng: np.random.Generator) -> float:

@@ -11,18 +11,21 @@ import numpy as np
 
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
-from sb3_vr.common.wrappers import keeps_episodes, layers_of
+from sb3_vr.common.wrappers import is_sb3_monitor, keeps_episodes, layers_of
 from sb3_vr.hosts import simulators
 from sb3_vr.hosts.call_stack import Callers, find_callers
 from sb3_vr.hosts.workers import Purpose, Question
 from sb3_vr.restarts.scores import guard_scores
 from sb3_vr.restarts.shim import RestartShim
+from sb3_vr.restarts.sparse import explorer
+from sb3_vr.restarts.sparse.explorer import Order
+from sb3_vr.restarts.sparse.scout import Scout
 from sb3_vr.restarts.start_source import Fitter, RestartStats, StartSource
 from sb3_vr.restarts.starts import FIT_ROWS, Starts, fit_starts, logger
 from sb3_vr.restarts.state_access.base import Box, StateAccess, checked_box
 from sb3_vr.restarts.visitation import RefitSchedule, Visit, VisitPool, thinned_weight
 
-DISTRIBUTIONS = ("mixture", "stored", "slides", "uniform")
+DISTRIBUTIONS = (*explorer.DISTRIBUTIONS, "mixture", "stored", "slides", "uniform")
 DEFAULT_GAMMA, DEFAULT_REFIT_EVERY = 0.99, 4_096
 # True starts feed the discounted measure.
 LONGEST_STREAK = 19
@@ -38,10 +41,13 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
     and a reset with a seed or options is always a true start.
 
     :param env: the environment; see docs/visited-state-reset.md for those that are served
-    :param distribution: ``"mixture"``: Gaussians fitted to the discounted visitation measure. ``"stored"``: visited
+    :param distribution: ``"auto"``: the mixture where rewards guide the agent, and otherwise the next two.
+        ``"rare"``: rarely visited states. ``"path"``: backwards along the best known paths to a success.
+        ``"mixture"``: Gaussians fitted to the discounted visitation measure. ``"stored"``: visited
         states, by that measure. ``"slides"``: Gaussians refitted to all recent states after each episode.
         ``"uniform"``: uniform over the state's bounds.
-    :param restart_share: the probability that an episode restarts. By default 0.5; 1 for slides and uniform.
+    :param restart_share: the probability that an episode restarts. By default 0.5; 1 for slides and uniform;
+        and as the search needs for rare states and paths.
     :param enabled: None restarts only while an SB3 or RLlib learner is collecting. True is for a training loop of your
         own. False records nothing and restarts nothing.
     :param gamma: the measure's discount. By default the SB3 model's where that can be seen, and otherwise 0.99.
@@ -55,7 +61,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env,
-        distribution: str = "mixture",
+        distribution: str = "auto",
         restart_share: float | None = None,
         *,
         enabled: bool | None = None,
@@ -81,7 +87,8 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         checks.known_settings("VisitedStateReset", unknown, settings)
         gym.utils.RecordConstructorArgs.__init__(self, **settings)
         self.distribution = checks.choice("distribution", distribution, DISTRIBUTIONS)
-        self._discounted = distribution in ("mixture", "stored")
+        self._discounted = distribution not in ("slides", "uniform")
+        given_share = restart_share is not None
         if restart_share is None:
             restart_share = 0.5 if self._discounted else 1.0
         if refit_every is None:
@@ -93,7 +100,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         n_components = checks.integer("n_components", n_components, high=FIT_ROWS // 10)
         self._fitter = Fitter(
             checks.integer("pool_size", pool_size, high=1e6),
-            n_components if distribution in ("mixture", "slides") else None,
+            n_components if distribution in ("auto", "mixture", "slides") else None,
             checks.integer("refit_every", refit_every),
         )
         snap = checks.flag("snap", snap)
@@ -104,11 +111,17 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         access = self._shim.access
         box = _uniform_box(access, distribution, bounds)
         self._source = StartSource(access, self._fitter, distribution == "uniform", box, snap)
+        self._scout: Scout | None = None
+        if distribution in explorer.DISTRIBUTIONS:
+            share = self.restart_share if given_share else None
+            self._scout = Scout(self._shim, explorer.Explorer(distribution, share, self.gamma))
         gym.Wrapper.__init__(self, env)
 
         self.restart_stats = RestartStats()
         self._rng = np.random.default_rng()
-        self._recording = False
+        self._recording = self._terminated = False
+        self._order = Order()
+        self._cut_at = math.inf
         self._time = 0  # steps into the episode
         self._outer_limit = math.inf  # of a TimeLimit outside this wrapper, whose truncation is not seen here
         self._horizon = 0  # length of the last true-start episode that was truncated
@@ -141,10 +154,11 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
         self._wanted_restart = False
         self._shim.choose_starts = lambda: self._begin_episode(training, allowed)
-        try:
-            observation, info = self.env.reset(seed=seed, options=options)
-        finally:
-            self._shim.choose_starts = None
+        observation, info = self._shim.reset_stack(self.env, seed, options)
+        if self._time == 0 and self._scout is not None:
+            self._scout.begin(self._order, self._shim.restarted)
+            self._cut_at = self._scout.order.limit
+        self.restart_stats.replayed_steps = self._shim.access.replayed_steps
         if self._wanted_restart and not self._shim.restarted:
             self._count_fallback()
         question = {"learner_is_collecting": Question("serve", self._told)} if callers.in_worker else {}
@@ -165,14 +179,23 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         restarted = self._shim.restarted
+        scout, left = self._scout, None
         if self._recording:
             # A state is recorded as it is left, so no terminal one ever is.
             self._record_visit(restarted)
+            left = scout.look(self._time) if scout is not None and scout.is_needed else None
         observation, reward, terminated, truncated, info = self.env.step(action)
+        info, self._terminated = {**info, "restarted": restarted}, terminated
         self._time += 1
-        if self._recording and (terminated or truncated or self._time == self._outer_limit):
+        if scout is not None and left is not None:
+            scout.report(left, action, float(reward), info)
+        if self._time >= self._cut_at and not (terminated or truncated):
+            truncated = True
+            for monitor in filter(is_sb3_monitor, layers_of(self.env)):
+                vars(monitor)["needs_reset"] = True
+        if self._recording and not self._order.sparse and (terminated or truncated or self._time == self._outer_limit):
             self._record_end(restarted, terminated)
-        return observation, reward, terminated, truncated, {**info, "restarted": restarted}
+        return observation, reward, terminated, truncated, info
 
     def _adapt_to(self, callers: Callers) -> None:
         layers = layers_of(callers.outermost)
@@ -197,7 +220,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._streak = self._streak + 1 if restarted else 0
         if not self._discounted:
             self._keep_state(1.0)
-        elif not restarted:
+        elif not (restarted or self._order.sparse):
             self._keep_state(thinned_weight(self.gamma**self._time, self._rng))
 
     def _keep_state(self, weight: float) -> None:
@@ -219,6 +242,15 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._ending is not None:
             self._fitter.pool.add_ending(*self._ending)
         self._ending, self._time, self._recording = None, 0, training
+        self._order = Order(explorer.MIXTURE)
+        if self._scout is not None:
+            self._order = self._scout.choose(self._rng, self._terminated)
+        if self._order.kind != explorer.MIXTURE:
+            self._wanted_restart = allowed and self._order.start is not None
+            if not (allowed and self._order.start):
+                return ()
+            self._source.drawn.append(self._order.start.features)
+            return [self._order.start]
         needs_true_start = self._streak >= LONGEST_STREAK and self._discounted
         if not allowed or needs_true_start or self._rng.random() >= self.restart_share:
             return ()
@@ -263,6 +295,23 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Take the learner's discount, unless one was given."""
         if self._follows_learner and gamma is not None:
             self.gamma = gamma
+            if self._scout is not None:
+                self._scout.explorer.gamma = gamma
+
+    def take_order(self, order: Order) -> None:
+        """Start the next episode as a learner's explorer says, and report each step in its info from now on."""
+        assert self._scout is not None
+        self._scout.take_order(order)
+
+    def end_orders(self, guided: bool, sketch: dict[str, np.ndarray] | None) -> None:
+        assert self._scout is not None
+        self._scout.end_orders(guided, sketch)
+
+    def search_figures(self) -> dict[str, float]:
+        return self._scout.explorer.figures() if self._scout is not None and self._scout.explorer.sparse else {}
+
+    def current_search(self) -> dict[str, np.ndarray] | None:
+        return self._scout.sketch() if self._scout is not None else None
 
     def describe_restarts(self) -> dict[str, Any]:
         """What another process needs in order to fit starts for this environment."""
@@ -273,6 +322,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return {
             "task": f"{name} with {len(access.labels)} state values" if access.labels else name,
             "labels": list(access.labels),
+            "explorer": self._scout and self.enabled is not False and self._scout.explorer.blank(),
             "fitter": fitter if self._source.needs_visits and self.restart_share > 0 else None,
         }
 

@@ -1,4 +1,5 @@
 """STILE's imitation side inside an SB3 file: an npz archive, as text, in the attribute ``imitation_state``.
+Its paths and demonstrations are compressed JSON, in ``guidance_state``.
 
 Stock PPO refuses a file with networks that it does not have, and carries an unknown attribute along.
 """
@@ -7,12 +8,15 @@ import base64
 import io
 import json
 import zipfile
+import zlib
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.save_util import open_path
 
-ATTRIBUTE = "imitation_state"
+from sb3_vr.common.plain_json import from_json, to_json
+
+ATTRIBUTE, GUIDANCE_ATTRIBUTE = "imitation_state", "guidance_state"
 
 
 def to_text(arrays: dict[str, Any]) -> str:
@@ -23,6 +27,14 @@ def to_text(arrays: dict[str, Any]) -> str:
 
 def from_text(text: str) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False))
+
+
+def values_to_text(values: Any) -> str:
+    return base64.b64encode(zlib.compress(to_json(values).encode(), 1)).decode()
+
+
+def values_from_text(text: str) -> Any:
+    return from_json(zlib.decompress(base64.b64decode(text)))
 
 
 def read(path: Any) -> dict[str, np.ndarray]:

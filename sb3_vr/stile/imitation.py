@@ -40,6 +40,11 @@ def imitation_reward(logits: np.ndarray, survival: float) -> np.ndarray:
     return survival * np.logaddexp(0, logits) - (1 - survival) * np.logaddexp(0, -logits)
 
 
+def _last_steps(chunks: Sequence[Trajectory]) -> np.ndarray:
+    ends = np.cumsum([len(chunk) for chunk in chunks])
+    return np.isin(np.arange(1, ends[-1] + 1), ends)
+
+
 class SelfImitation:
     """STILE's imitation side, as every host sets it up.
 
@@ -119,8 +124,7 @@ class SelfImitation:
             )
         self.states.update(states)
         self._rewarded_share += thresholds.REWARDED_SHARE_STEP * (float(np.mean(rewards != 0)) - self._rewarded_share)
-        last = np.zeros(len(rewards), bool)
-        last[np.cumsum([len(chunk) for chunk in steps]) - 1] = True
+        last = _last_steps(steps)
         episode_sums = self._record(chunks)
 
         credited = None
@@ -184,8 +188,11 @@ class SelfImitation:
     def _prefer_short(self) -> bool:
         return self._length_correlation < 0
 
+    def recent_returns(self) -> list[float]:
+        return [total for _, total in self._recent]
+
     def _typical_return(self) -> float:
-        return float(np.mean([total for _, total in self._recent]))
+        return float(np.mean(self.recent_returns()))
 
     def _nu(self) -> float:
         if self.settings.nu is not None:
@@ -250,6 +257,26 @@ class SelfImitation:
         rewards = imitation_reward(logits[:count], survival)
         self.metrics["imitation_reward"] = float(rewards.mean())
         rewards *= thresholds.REWARD_SCALE * max(1 - gamma, 1 / self.settings.horizon)
+        return self._advantages(rewards, steps, states, last, gamma, gae_lambda)
+
+    def follow(self, steps: list[Trajectory], progress: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+        """The advantages of a given imitation reward: each step's progress along a known path."""
+        states = np.concatenate([chunk.states for chunk in steps])
+        self.states.update(states)
+        return self._advantages(progress, steps, self.states.standardise(states), _last_steps(steps), gamma, gae_lambda)
+
+    def _advantages(
+        self,
+        rewards: np.ndarray,
+        steps: list[Trajectory],
+        states: np.ndarray,
+        last: np.ndarray,
+        gamma: float,
+        gae_lambda: float,
+    ) -> np.ndarray:
+        """Of an imitation reward, on which the critic then trains."""
+        count = len(last)
+        own = np.arange(count) + np.cumsum(last) - last
         values = self.critic(states)
         next_values = values[own + 1]
         next_values[last] *= [not chunk.terminated for chunk in steps]

@@ -1,7 +1,7 @@
 """PPO that also imitates its own best trajectories, real and stitched."""
 
 import logging
-import re
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,20 +12,23 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import explained_variance, obs_as_tensor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_vr.common import checks, features, settings
 from sb3_vr.common.names import public
 from sb3_vr.common.signatures import arguments_of
 from sb3_vr.fast.model import BACKEND, FastModel, checked_env
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.stile import files
 from sb3_vr.stile.buffer import TwoStreamBuffer
 from sb3_vr.stile.dense_update import DensePolicyUpdate, why_not_dense
+from sb3_vr.stile.guidance import Guidance
 from sb3_vr.stile.imitation import SelfImitation
 from sb3_vr.stile.rollout_log import RolloutLog
 from sb3_vr.stile.settings import ImitationSettings
-from sb3_vr.stile.update import PolicyUpdate
+from sb3_vr.stile.tasks import simulators, task_name
+from sb3_vr.stile.update import PolicyUpdate, summary
 
 SelfSTILE = TypeVar("SelfSTILE", bound="STILE")
 
@@ -44,20 +47,6 @@ _RULES: dict[str, settings.Check] = {
 }
 
 
-def _simulators(env: Any) -> list[int]:
-    """What stays the same when an env is wrapped anew."""
-    inner = env.unwrapped
-    return [id(each.unwrapped) for each in inner.envs] if isinstance(inner, DummyVecEnv) else [id(inner)]
-
-
-def _task_name(env: Any) -> str | None:
-    """The env's class and id, from its text, which any worker can send. None where a VecEnv has no envs inside."""
-    if env is None or not isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv):
-        return None
-    innermost = re.search(r"(\w+)(?:<([^<>]*)>| instance)>+$", env.env_method("__str__", indices=[0])[0])
-    return innermost and innermost[1] + (f" {innermost[2]}" if innermost[2] else "")
-
-
 @public()
 class STILE(FastModel, PPO):
     """Synthetic Trajectory self-Imitation LEarning.
@@ -67,7 +56,7 @@ class STILE(FastModel, PPO):
     :param policy: as for ``PPO``
     :param env: as for ``PPO``
     :param nu: the imitation objective's weight, from 0 (PPO) to 1; None follows the reward's density
-    :param stitching: False imitates real trajectories alone; None stitches unless observations hold images
+    :param stitching: False imitates real trajectories alone, unshortened; None stitches unless observations hold images
     :param threshold: δ, the longest jump between standardised states; None tunes it
     :param metric: the distance test, ``"l2"`` or ``"linf"``
     :param horizon: the longest path; longer episodes are ranked in stretches of this length
@@ -89,6 +78,8 @@ class STILE(FastModel, PPO):
     nu: float | None
     imitation: SelfImitation
     imitation_advantages: np.ndarray | None = None
+    guidance: Guidance
+    _held_advantages: np.ndarray | None = None  # set while PPO has nothing to learn, unless a callback edits them
     _task: str | None = None  # what the imitation side has learned on
 
     def __init__(
@@ -136,6 +127,9 @@ class STILE(FastModel, PPO):
         vars(self).update(vars(ImitationSettings.of(self)))
         self._begin_imitation()
         super()._setup_model()
+        self.guidance = Guidance(self)
+        if text := vars(self).pop(files.GUIDANCE_ATTRIBUTE, None):
+            self.guidance.load(text)
         if files.ATTRIBUTE in vars(self):
             self.imitation.load(files.from_text(vars(self).pop(files.ATTRIBUTE)))
 
@@ -148,12 +142,23 @@ class STILE(FastModel, PPO):
         if self.imitation.store.size:
             logging.getLogger("sb3_vr").warning("STILE has another env, so it drops the trajectories that it imitated.")
         self._begin_imitation()
+        self.guidance.explorer = None
+
+    def add_demonstrations(self, episodes: Iterable[Any]) -> None:
+        """Imitate these episodes until the agent's own mean return beats them. They are saved with the model.
+
+        :param episodes: a Minari dataset, or a list in which each is ``(observations, actions, rewards)``, or a dict or
+            object with those names. They are in the env's own units, before any VecNormalize.
+        """
+        if self.nu == 0:
+            raise ValueError("With nu=0 STILE is PPO, and would imitate no demonstration: leave nu out.")
+        self.guidance.demonstrations.add(episodes, self.observation_space, self.action_space)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in PPO. Another env may be another task, so what was imitated on the last one is dropped."""
         before = self.env
         super().set_env(env, force_reset)
-        if before is not None and _simulators(before) != _simulators(self.env):
+        if before is not None and simulators(before) != simulators(self.env):
             self._forget_task()
 
     def _current_update(self, learning: bool = True) -> PolicyUpdate:
@@ -183,11 +188,16 @@ class STILE(FastModel, PPO):
             self._last_obs,
             self._last_episode_starts,
         )
+        exploration = self.guidance.exploration
+        if exploration:
+            exploration.begin_rollout()
         for n_steps in range(n_rollout_steps):
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self.policy.reset_noise(env.num_envs)
             obs_tensor, actions, values, log_probs = self._current_update(learning=False).act(self._last_obs)
             clipped_actions = self._for_env(actions)
+            if exploration:
+                clipped_actions = exploration.before_step(self._last_obs, clipped_actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
             callback.update_locals(locals())
@@ -195,6 +205,8 @@ class STILE(FastModel, PPO):
                 self.imitation.assembler.open.clear()  # they would go on with a gap
                 return False
             log.add(clipped_actions, new_obs, rewards, dones, infos)
+            if exploration:
+                exploration.after_step(clipped_actions, log, dones, infos)
             self._update_info_buffer(infos, dones)
             for index in dones.nonzero()[0]:
                 last = infos[index].get("terminal_observation")
@@ -222,7 +234,9 @@ class STILE(FastModel, PPO):
 
     def _finish_rollout(self, buffer: Any, log: RolloutLog, last_values: torch.Tensor, dones: np.ndarray) -> None:
         self.imitation.configure(ImitationSettings.of(self))
-        feedback = self.imitation.learn(log.chunks(buffer.rewards), self.gamma, self.gae_lambda)
+        feedback = self.guidance.feedback(self, log, buffer.rewards)
+        if feedback is None:
+            feedback = self.imitation.learn(log.chunks(buffer.rewards), self.gamma, self.gae_lambda)
         if feedback.rewards is not None:
             buffer.rewards[:] = feedback.rewards.reshape(self.n_envs, -1).T + log.bootstraps()
         buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
@@ -230,10 +244,19 @@ class STILE(FastModel, PPO):
         scale = (buffer.advantages.std() + 1e-4) / (feedback.advantages.std() + 1e-8)
         self.imitation_advantages = feedback.advantages * np.float32(scale)
         self.current_nu = feedback.nu
+        self._held_advantages = buffer.advantages.copy() if self.guidance.holds_policy else None
 
     def train(self) -> None:
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
+        held, self._held_advantages = self._held_advantages, None
+        if held is None or not np.array_equal(held, self.rollout_buffer.advantages):
+            self._improve_policy()
+        imitation = {f"stile/{name}": value for name, value in self.imitation.metrics.items()}
+        for name, value in (imitation | {"stile/nu": self.current_nu} | self.guidance.teach(self)).items():
+            self.logger.record(name, value)
+
+    def _improve_policy(self) -> None:
         progress = self._current_progress_remaining
         clip_range = self.clip_range(progress)  # type: ignore[operator]
         clip_range_vf = None if self.clip_range_vf is None else self.clip_range_vf(progress)  # type: ignore[operator]
@@ -242,11 +265,8 @@ class STILE(FastModel, PPO):
         imitation = self.imitation_advantages
         if imitation is None or len(imitation) != self.rollout_buffer.rewards.size:  # the user has filled the buffer
             imitation, self.current_nu = np.zeros(self.rollout_buffer.rewards.size, np.float32), 0.0
-        streams, update, epochs = (
-            TwoStreamBuffer(self.rollout_buffer, imitation, self.current_nu),
-            self._current_update(),
-            [],
-        )
+        streams = TwoStreamBuffer(self.rollout_buffer, imitation, self.current_nu)
+        update, epochs = self._current_update(), []
         for epoch in range(self.n_epochs):
             figures, stopped = update.epoch(streams, float(clip_range), clip_range_vf and float(clip_range_vf))
             epochs.append(figures)
@@ -255,26 +275,11 @@ class STILE(FastModel, PPO):
                 if self.verbose >= 1:
                     print(f"Epoch {epoch} passed target_kl, at {figures['approx_kl'][-1]:.2f}: no more this iteration")
                 break
-        last = {name: float(values[-1]) for name, values in figures.items()}
-        logged = {name: float(np.concatenate([each[name] for each in epochs]).mean()) for name in figures}
-        logged |= {
-            "approx_kl": float(figures["approx_kl"].mean()),
-            "loss": last["policy_gradient_loss"]
-            + self.ent_coef * last["entropy_loss"]
-            + self.vf_coef * last["value_loss"],
-            "explained_variance": explained_variance(
-                self.rollout_buffer.values.ravel(), self.rollout_buffer.returns.ravel()
-            ),
-            "clip_range": clip_range,
-        }
-        if hasattr(self.policy, "log_std"):
-            logged["std"] = self.policy.log_std.exp().mean().item()
+        logged = summary(self, epochs) | {"clip_range": clip_range}
         if clip_range_vf is not None:
             logged["clip_range_vf"] = clip_range_vf
         for name, value in logged.items():
             self.logger.record(f"train/{name}", value)
-        for name, value in self.imitation.metrics.items():
-            self.logger.record(f"stile/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self._log_backend(update.path, update.reason)
 
@@ -287,24 +292,28 @@ class STILE(FastModel, PPO):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> SelfSTILE:
-        task = _task_name(self.env)
+        task = task_name(self.env)
         if None not in (task, self._task) and task != self._task:
             self._forget_task()
         self._task = task
-        with self._learning():
-            return super().learn(
-                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-            )
+        self.guidance.begin(self)
+        try:
+            with self._learning():
+                return super().learn(
+                    total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+                )
+        finally:
+            self.guidance.end(self)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "imitation", "imitation_advantages"]
+        return [*super()._excluded_save_params(), "imitation", "imitation_advantages", "guidance", "_held_advantages"]
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
-        setattr(self, files.ATTRIBUTE, files.to_text(self.imitation.state()))
-        try:
+        with (
+            replaced(self, files.ATTRIBUTE, files.to_text(self.imitation.state())),
+            replaced(self, files.GUIDANCE_ATTRIBUTE, self.guidance.to_text()),
+        ):
             super().save(path, exclude, include)
-        finally:
-            delattr(self, files.ATTRIBUTE)
 
     def get_parameters(self) -> dict[str, dict]:
         """PPO's entries, and under ``"imitation"`` the discriminator, second critic and trajectories."""

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_vr.common.features import encode_actions, encode_states
 from sb3_vr.common.trajectory import Trajectory
+from sb3_vr.stile.raw_view import RawView
 
 
 class RolloutLog:
@@ -23,8 +24,7 @@ class RolloutLog:
         episode_starts: np.ndarray,
     ) -> None:
         self._space, self._action_space, self._normalizer = observation_space, action_space, normalizer
-        # A frame stack or a transposition outside the normalizer makes its raw observations the wrong shape.
-        self._raw_fits = normalizer is not None and normalizer.observation_space == observation_space
+        self._view = RawView(observation_space, normalizer)
         self._first = episode_starts.copy()
         self._states = [self._current_states(observations)]
         self._actions: list[np.ndarray] = []
@@ -36,25 +36,8 @@ class RolloutLog:
         self._ends: list[list[tuple[int, np.ndarray, dict[str, Any]]]] = [[] for _ in episode_starts]
         self._infos: list[dict[str, Any]] = []
 
-    def _unnormalised(self, observations: Any) -> Any:
-        normalizer = self._normalizer
-        if normalizer is None or not normalizer.norm_obs:
-            return observations
-
-        def undo(values: np.ndarray, statistics: Any) -> np.ndarray:
-            if statistics is None or np.any(np.mod(values.shape[1:], statistics.mean.shape)):
-                return values
-            repeats = np.floor_divide(values.shape[1:], statistics.mean.shape)
-            return values * np.tile(np.sqrt(statistics.var + normalizer.epsilon), repeats) + np.tile(
-                statistics.mean, repeats
-            )
-
-        if isinstance(normalizer.obs_rms, dict):
-            return {key: undo(values, normalizer.obs_rms.get(key)) for key, values in observations.items()}
-        return undo(observations, normalizer.obs_rms)
-
     def _current_states(self, observations: Any) -> np.ndarray:
-        raw = self._normalizer.old_obs if self._normalizer and self._raw_fits else self._unnormalised(observations)
+        raw = self._view.latest(observations)
         if isinstance(self._space, spaces.Box) and len(self._space.shape) == 1:
             return np.array(raw, np.float32)
         return encode_states(self._space, raw)
@@ -71,7 +54,7 @@ class RolloutLog:
                     if isinstance(last, dict)
                     else np.asarray(last)[None]
                 )
-                state = encode_states(self._space, self._unnormalised(batch))[0]
+                state = encode_states(self._space, self._view.raw(batch))[0]
             self._ends[env].append((len(self._rewards), state, dict(infos[env])))  # an env may refill its dicts
         self._states.append(self._current_states(observations))
         self._actions.append(actions.copy())
@@ -92,22 +75,28 @@ class RolloutLog:
             table[place] = value
         return table
 
-    def _true_rewards(self, in_buffer: np.ndarray | None) -> np.ndarray:
-        """With every edit by a wrapper or a callback, and in the env's own units. (steps, envs)."""
-        given = np.stack(self._rewards)
-        unedited = given + self.bootstraps()
-        in_buffer = unedited if in_buffer is None else in_buffer
-        edited = given + np.where(np.isclose(in_buffer, unedited, rtol=1e-6, atol=0), 0, in_buffer - unedited)
-        if self._normalizer is None or len(self._raw_rewards) != len(edited):
+    def _in_own_units(self, edited: np.ndarray, steps: slice) -> np.ndarray:
+        """Rewards (steps, envs) as the normalizer got them, with whatever a wrapper or callback added afterwards."""
+        if self._normalizer is None or len(self._raw_rewards) != len(self._rewards):
             return edited
-        raw, scale = np.stack(self._raw_rewards), np.sqrt(np.array(self._variances)[:, None] + self._normalizer.epsilon)
-        paid = np.clip(raw / scale, -self._normalizer.clip_reward, self._normalizer.clip_reward)
-        return np.where(np.isclose(edited, paid, rtol=1e-5, atol=0), raw, raw + (edited - paid) * scale)
+        raw = np.array(self._raw_rewards[steps])
+        scale = np.sqrt(np.array(self._variances[steps])[:, None] + self._normalizer.epsilon)
+        paid = (raw / scale).clip(-self._normalizer.clip_reward, self._normalizer.clip_reward)
+        return np.where(np.abs(edited - paid) <= 1e-5 * np.abs(paid), raw, raw + (edited - paid) * scale)
+
+    def latest_rewards(self) -> np.ndarray:
+        return self._in_own_units(self._rewards[-1][None], slice(-1, None))[0]
+
+    def edits(self, in_buffer: np.ndarray) -> np.ndarray:
+        """What has been added to the rewards since they entered the buffer."""
+        unedited = np.stack(self._rewards) + self.bootstraps()
+        return np.where(np.isclose(in_buffer, unedited, rtol=1e-6, atol=0), 0, in_buffer - unedited)
 
     def chunks(self, rewards_in_buffer: np.ndarray | None = None) -> list[tuple[Hashable, Trajectory]]:
         """Each env's steps in turn, cut where episodes end."""
         states, actions = np.stack(self._states, axis=1), np.stack(self._actions, axis=1)
-        rewards = np.ascontiguousarray(self._true_rewards(rewards_in_buffer).T, np.float32)
+        edited = np.stack(self._rewards) + (0 if rewards_in_buffer is None else self.edits(rewards_in_buffer))
+        rewards = np.ascontiguousarray(self._in_own_units(edited, slice(None)).T, np.float32)
         steps = rewards.shape[1]
         chunks: list[tuple[Hashable, Trajectory]] = []
         for env, ends in enumerate(self._ends):

@@ -46,3 +46,19 @@ STEP_TOLL = 1e-4
 SEARCH_AXES = 6
 # Some of those fail the test in all dimensions, so it proposes this many for each that is wanted.
 CANDIDATES_PER_NEIGHBOUR = 2
+
+# Paths and demonstrations
+
+# ν for progress along a path. The true stream is mostly noise until the agent succeeds often, and ν then falls with
+# the failure rate, down to this share of itself.
+PATH_NU, LEAST_PATH_SHARE = 0.8, 0.5
+# A success counts as this many cells of progress. Within the last cell, nothing else leads on.
+SUCCESS_WORTH = 5
+# Cloning takes a step on this many rows for every so many env steps, at this multiple of the learning rate.
+CLONING_BATCH, STEPS_PER_CLONING_STEP, CLONING_RATE = 128, 20, 3
+# A bonus for entropy, which keeps the cloned policy from being certain in places that no path has shown.
+CLONING_ENTROPY = 0.1
+# The chance of a random action after a rare restart, and after one on a path. A trained policy tries too little.
+TREMBLE_RARE, TREMBLE_PATH = 0.3, 0.1
+# The agent's score, to set against demonstrations, is the mean of this many episodes: few enough to keep up with it.
+EPISODES_AGAINST_DEMONSTRATIONS = 20

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from torch import Tensor
 
 from sb3_vr.stile import ppo
@@ -87,3 +87,18 @@ class PolicyUpdate:
                 "clip_fraction": ((ratio - 1).abs() > clip_range).float().mean(),
             }
         return policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_loss, figures
+
+
+def summary(model: PPO, epochs: list[dict[str, np.ndarray]]) -> dict[str, float]:
+    """PPO's ``train/`` figures, from those of each epoch's minibatches."""
+    last = {name: float(values[-1]) for name, values in epochs[-1].items()}
+    logged = {name: float(np.concatenate([each[name] for each in epochs]).mean()) for name in last}
+    buffer = model.rollout_buffer
+    logged |= {
+        "approx_kl": float(epochs[-1]["approx_kl"].mean()),
+        "loss": last["policy_gradient_loss"]
+        + model.ent_coef * last["entropy_loss"]
+        + model.vf_coef * last["value_loss"],
+        "explained_variance": explained_variance(buffer.values.ravel(), buffer.returns.ravel()),
+    }
+    return logged | ({"std": model.policy.log_std.exp().mean().item()} if hasattr(model.policy, "log_std") else {})

@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import yaml
 
 from sb3_vr.common import checks
@@ -62,10 +63,13 @@ def read_entries(config: str) -> dict[str, Any]:
 
 
 def entry_for(entries: dict[str, Any], env_id: str, is_atari: bool) -> str | None:
-    """The env's own entry; or another version's, as the zoo has Hopper-v4 and not v5; or a general one."""
+    """The env's own entry; or another version's (the zoo has Hopper-v4, not v5); or its package's; or a general one."""
+    package = str(gym.spec(env_id).entry_point).partition(".")[0]
     name = env_id.rpartition("-v")[0]
     versions = sorted((key for key in map(str, entries) if name and key.rpartition("-v")[0] == name), reverse=True)
-    return next((key for key in (env_id, *versions, "atari" if is_atari else "default") if key in entries), None)
+    return next(
+        (key for key in (env_id, *versions, package, "atari" if is_atari else "default") if key in entries), None
+    )
 
 
 def with_numbers(settings: dict[str, Any]) -> dict[str, Any]:

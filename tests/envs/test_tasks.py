@@ -8,6 +8,7 @@ from scipy.integrate import solve_ivp
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 import sb3_vr  # noqa: F401
+from sb3_vr import MiniGridView
 
 TASKS = ["MassSpringDamper", "Catcher", "ShipSteering"]
 
@@ -125,3 +126,14 @@ def test_a_helmsman_finds_the_gate(seed):
 
 def test_the_start_heading_can_be_fixed():
     assert task("ShipSteering", start_heading=0).state.tolist() == [0, 0, 0, 0]
+
+
+def test_minigrids_view_is_one_hot_in_object_door_state_and_colour():
+    pytest.importorskip("minigrid")
+    env = MiniGridView(gym.make("MiniGrid-Empty-5x5-v0", agent_view_size=3), colours=True)
+    image = np.zeros((3, 3, 3), np.uint8)
+    image[0] = [(4, 2, 0), (4, 2, 2), (5, 4, 0)]  # an open and a locked blue door, and a yellow key
+    cells = env.observation({"image": image}).reshape(9, -1)
+    assert [np.flatnonzero(cell).tolist() for cell in cells[:4]] == [[4, 14], [11, 14], [5, 16], [0, 12]]
+    with pytest.raises(ValueError, match="first wrapper"):
+        MiniGridView(env)

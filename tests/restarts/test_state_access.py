@@ -1,3 +1,4 @@
+import pickle
 from copy import deepcopy
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from sb3_vr import VisitedStateReset
 from sb3_vr.restarts.shim import RestartShim
 from sb3_vr.restarts.starts import Starts
 from sb3_vr.restarts.starts_format import dump_starts, load_starts
+from sb3_vr.restarts.state_access.general import failure_of
 from tests.restarts.restart_tasks import Telltale, play, restarts
 
 TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
@@ -22,7 +24,17 @@ TOY_TEXT = ["FrozenLake8x8-v1", "CliffWalking-v1", TAXI, "Blackjack-v1"]
 MUJOCO = [name for name, spec in gym.registry.items() if name.endswith("-v5") and ".mujoco." in str(spec.entry_point)]
 MINATAR = [f"MinAtar/{game}-v1" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")]
 OURS = [f"sb3_vr/{name}-v0" for name in ("MassSpringDamper", "Catcher", "ShipSteering")]
-OTHERS = ["Ant-v4", "PointMaze_UMazeDense-v3", "LunarLander-v3", "LunarLanderContinuous-v3", "ALE/Pong-v5"]
+OTHERS = [
+    "Ant-v4",
+    "PointMaze_UMazeDense-v3",
+    "LunarLander-v3",
+    "LunarLanderContinuous-v3",
+    "ALE/Pong-v5",
+    "AntMaze_UMaze-v5",
+    "MiniGrid-KeyCorridorS3R3-v0",
+    "MiniGrid-Dynamic-Obstacles-16x16-v0",
+    "MiniGrid-ObstructedMaze-1Dlhb-v0",
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
@@ -30,8 +42,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 def make(env_id, **settings):
     if env_id.startswith("MinAtar") and env_id not in gym.registry:
         pytest.importorskip("minatar.gym").register_envs()
-    elif env_id.startswith("PointMaze"):
+    elif "Maze_" in env_id:
         pytest.importorskip("gymnasium_robotics")
+    elif env_id.startswith(("MiniGrid", "BabyAI")):
+        pytest.importorskip("minigrid")
     elif env_id.startswith("ALE"):
         pytest.importorskip("ale_py")
         settings.setdefault("repeat_action_probability", 0.0)
@@ -52,7 +66,7 @@ def future(env, actions):
     return outcomes
 
 
-def assert_restores_exactly(build, lead=12, first_observation=True):
+def assert_restores_exactly(build, lead=12):
     """A state, saved as text and written into a new env, has the future that it had."""
     env, shim = RestartShim.insert(build())
     env.action_space.seed(0)
@@ -71,20 +85,16 @@ def assert_restores_exactly(build, lead=12, first_observation=True):
     visits = load_starts(text, "").visits
     for _ in range(2):  # playing on must not change what is stored
         shim.choose_starts = lambda: visits
-        observation, _ = env.reset()
+        observation, _ = shim.reset_stack(env, None, None)
         assert shim.restarted
-        if first_observation:
-            assert data_equivalence(observation, seen, exact=True)
-        for step, (ours, theirs) in enumerate(zip(future(env, actions), expected, strict=True)):
-            assert data_equivalence(ours[0], theirs[0], exact=True) and ours[2] == theirs[2]
-            assert ours[1] == theirs[1] or (step == 0 and not first_observation)
+        assert data_equivalence(observation, seen, exact=True)
+        for ours, theirs in zip(future(env, actions), expected, strict=True):
+            assert data_equivalence(ours[0], theirs[0], exact=True) and ours[1:] == theirs[1:]
 
 
 @pytest.mark.parametrize("env_id", CLASSIC + TOY_TEXT + MUJOCO + MINATAR + OURS + OTHERS)
 def test_a_restored_state_has_the_same_future(env_id):
-    # After a step, MuJoCo's forces and body positions are one substep old. After a restart they are current.
-    has_derived_values = env_id.startswith(("Ant", "Humanoid", "Reacher", "Pusher", "InvertedDouble"))
-    assert_restores_exactly(lambda: make(env_id), 40 if env_id in MINATAR else 12, not has_derived_values)
+    assert_restores_exactly(lambda: make(env_id), 40 if env_id.startswith("Min") else 12)
 
 
 def test_a_lander_restarts_in_wind_and_from_a_restart():
@@ -189,7 +199,7 @@ class Walk(Telltale):
 def test_a_goal_in_a_users_state_vector_is_never_blurred(bounds):
     walk = Walk()
     walk.restart_bounds = bounds
-    env = VisitedStateReset(gym.wrappers.TimeLimit(walk, 10), n_components=1, refit_every=200)
+    env = VisitedStateReset(gym.wrappers.TimeLimit(walk, 10), "mixture", n_components=1, refit_every=200)
     play(env, 2000)
     positions, goals = np.transpose(restarts(env, 300))
     assert set(goals) == {-1, 1} and abs(goals.mean()) < 0.4 and positions.std() > 0.2
@@ -282,3 +292,129 @@ def test_one_method_without_the_other_is_refused():
     half = type("Half", (CartPoleEnv,), {"get_restart_state": lambda self: self.state})
     with pytest.raises(TypeError, match="Half lacks set_restart_state"):
         VisitedStateReset(half())
+
+
+class Market(gym.Env):
+    """It picks its day with ``draw``, and has a large table that never changes."""
+
+    observation_space, action_space = spaces.Box(0, 1, (2,), np.float64), spaces.Discrete(2)
+
+    def __init__(self, draw=lambda: np.random.randint(500)):
+        self.prices, self.draw = np.random.default_rng(0).random((500, 11)), draw
+
+    def observe(self):
+        return np.array([self.hour / 10, self.prices[self.day, self.hour]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day, self.hour = self.draw(), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.hour += 1
+        return self.observe(), self.prices[self.day, self.hour], self.hour == 10, False, {}
+
+
+class MarketWithoutItsDay(Market):
+    def get_restart_state(self):
+        return np.array([self.hour])
+
+    def set_restart_state(self, state):
+        self.hour = int(state[0])
+        return self.observe()
+
+
+class Uncopyable(Market):
+    def reset(self, **arguments):
+        self.hours = (hour for hour in range(1, 11))
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.hour = next(self.hours) - 1
+        return super().step(action)
+
+
+def private_draws():
+    rng = np.random.default_rng(0)
+    return lambda: int(rng.integers(500))
+
+
+@pytest.mark.parametrize(
+    ("build", "access"),
+    [
+        (Market, "Copied"),
+        (lambda: Market(private_draws()), "Copied"),
+        (MarketWithoutItsDay, "OwnMethods"),
+        (Uncopyable, "Replayed"),
+    ],
+)
+def test_any_env_restarts_on_the_days_that_it_has_seen(build, access):
+    env = VisitedStateReset(build(), "stored", refit_every=50)
+    resets = play(env, 400)
+    prices = env.unwrapped.prices
+    seen = prices[np.isin(prices[:, 0], [each[1] for each, info in resets if not info["restarted"]])]
+    assert type(env._shim.access).__name__ == access and 10 < len(seen) < 35
+    for _ in range(10):
+        assert restarts(env, 1)[0][1] in seen and env.step(0)[1] in seen
+    assert (env.restart_stats.replayed_steps > 0) == (access == "Replayed")
+    assert len(pickle.dumps(env._shim.capture().state)) < 2000
+
+
+def test_a_restart_that_lands_elsewhere_is_an_error_that_names_what_differs():
+    with pytest.raises(RuntimeError, match=r"did not land.*observation\[1\] was 0\.\d+ and is"):
+        play(VisitedStateReset(MarketWithoutItsDay(private_draws()), "stored"), 400)
+    with pytest.raises(TypeError, match=r"(?s)Copying its attributes failed.*Replaying.*get_restart_state"):
+        VisitedStateReset(Uncopyable(private_draws()))
+
+
+def test_a_noisy_sensor_is_no_error():
+    class Noisy(MarketWithoutItsDay):
+        def observe(self):
+            return super().observe() + np.array([self.np_random.normal(), 0])
+
+    env = VisitedStateReset(Noisy(), "stored")
+    play(env, 300)
+    assert env.restart_stats.restarts > 5
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("generator", ["own", "global"])
+def test_physics_that_a_wrapper_draws_comes_back(first, generator):
+    class Randomise(gym.Wrapper):
+        def reset(self, **arguments):
+            result = None if first else self.env.reset(**arguments)
+            self.unwrapped.model.opt.gravity[2] = -(self.np_random if generator == "own" else np.random).uniform(2, 15)
+            return result or self.env.reset(**arguments)
+
+    env = VisitedStateReset(Randomise(make("InvertedPendulum-v5", max_episode_steps=5)), "stored", enabled=True)
+    env.reset()
+    gravity, simulator = {}, env.unwrapped
+    for _ in range(300):
+        assert gravity.setdefault(simulator.data.qpos.tobytes(), now := simulator.model.opt.gravity[2]) == now
+        if any(env.step(np.zeros(1))[2:4]):
+            env.reset()
+    assert env.restart_stats.restarts > 10 and len(set(gravity.values())) > 10
+
+
+@pytest.mark.parametrize(
+    ("package", "env_id"), [("highway_env", "highway-fast-v0"), ("minigrid", "BabyAI-GoToLocal-v0")]
+)
+def test_envs_made_of_objects_are_copied(package, env_id):
+    pytest.importorskip(package)
+    env = VisitedStateReset(gym.make(env_id, max_episode_steps=4), "stored")
+    play(env, 40)
+    assert env.restart_stats.restarts and failure_of(env._shim.access) is None and not env.restart_stats.replayed_steps
+
+
+def test_the_two_methods_serve_observations_with_text():
+    class Saving(gym.Wrapper):
+        def get_restart_state(self):
+            return {name: getattr(self.unwrapped, name) for name in ("grid", "agent_pos", "agent_dir", "carrying")}
+
+        def set_restart_state(self, state):
+            vars(self.unwrapped).update(state)
+            return self.unwrapped.gen_obs()
+
+    env = VisitedStateReset(Saving(make("MiniGrid-DoorKey-5x5-v0", max_episode_steps=10)), "stored")
+    play(env, 100)
+    assert env.restart_stats.restarts

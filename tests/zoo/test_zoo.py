@@ -51,12 +51,13 @@ def shipped_entries():
         algo = {"svr": "svr_dqn", "double": "svr_dqn", "stile": "stile", "svrg": rest}.get(family)
         default = "FrozenLake-v1" if "dqn" in str(algo) else "InvertedPendulum-v5"
         for key in yaml.safe_load(path.read_text()) if algo else ():  # the restart configs have their own test
-            yield path.stem, algo, {"atari": PONG, "default": default}.get(key, key)
+            families = {"minigrid": "MiniGrid-DoorKey-5x5-v0", "gymnasium_robotics": "PointMaze_UMaze-v3"}
+            yield path.stem, algo, {"atari": PONG, "default": default, **families}.get(key, key)
 
 
 @pytest.mark.parametrize(("config", "algo", "env"), list(shipped_entries()))
 def test_every_config_trains(config, algo, env, models):
-    train(algo, env, "-conf", config)
+    train(algo, env, "-conf", config, "--gym-packages", "minigrid", "gymnasium_robotics")
     [model] = models
     assert model._n_updates > 0
     assert any(isinstance(each, SVRGAdam) for each in optimizers_of(model)) == config.startswith("svr")

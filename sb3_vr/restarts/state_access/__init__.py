@@ -1,11 +1,15 @@
 """Reading and writing the state of each family of environments."""
 
+import pickle
 from collections.abc import Sequence
+from copy import deepcopy
 from importlib import import_module
 
 import gymnasium as gym
 
+from sb3_vr.restarts.origins import globals_kept
 from sb3_vr.restarts.state_access.base import OwnMethods, StateAccess
+from sb3_vr.restarts.state_access.general import Copied, Replayed, failure_of
 
 # By package and class name, so that no simulator is imported in order to be ruled out.
 _FAMILIES = {
@@ -20,6 +24,8 @@ _FAMILIES = {
     ("gymnasium", "TaxiEnv"): ("classic", "Taxi"),
     ("gymnasium", "MujocoEnv"): ("physics", "Mujoco"),
     ("gymnasium_robotics", "PointMazeEnv"): ("physics", "PointMaze"),
+    ("gymnasium_robotics", "AntMazeEnv"): ("physics", "AntMaze"),
+    ("minigrid", "MiniGridEnv"): ("grids", "grid_access"),
     ("gymnasium", "LunarLander"): ("games", "LunarLander"),
     ("minatar", "BaseEnv"): ("games", "MinAtar"),
     ("ale_py", "AtariEnv"): ("games", "Atari"),
@@ -48,4 +54,23 @@ def find_access(layers: Sequence[gym.Env]) -> StateAccess:
     for base in type(env).__mro__:
         if family := _FAMILIES.get((base.__module__.partition(".")[0], base.__name__)):
             return getattr(import_module(f"{__name__}.{family[0]}"), family[1])(env)
-    raise TypeError(f"VisitedStateReset cannot read or write the state of {type(env).__name__}. {_HOW_TO}")
+    return _by_trial(env)
+
+
+def _by_trial(env: gym.Env) -> StateAccess:
+    """The first general way that restores a state. The trial plays a few short episodes, and leaves no seed behind."""
+    failures = []
+    generator = deepcopy(env.np_random)
+    with globals_kept():
+        for way, verb in ((Copied, "Copying its attributes"), (Replayed, "Replaying its actions")):
+            try:
+                failure = failure_of(access := way(env))
+            except (pickle.PicklingError, TypeError, AttributeError, NotImplementedError) as error:
+                failure = str(error)
+            if failure is None:
+                env.np_random.bit_generator.state, access.replayed_steps = generator.bit_generator.state, 0
+                return access
+            failures.append(f"{verb} failed: {failure}.")
+    raise TypeError(
+        f"VisitedStateReset cannot restore the state of {type(env).__name__}. {' '.join(failures)} {_HOW_TO}"
+    )

@@ -1,7 +1,7 @@
 """What VisitedStateReset needs from an environment, and the two methods by which any environment can give it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -26,6 +26,27 @@ def checked_box(name: str, value: Any) -> Box:
     return low, high
 
 
+def _numbers_in(space: spaces.Space, value: Any) -> Iterator[np.ndarray]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _numbers_in(part, value[key])
+    elif isinstance(space, spaces.Tuple):
+        for part, item in zip(space, value, strict=True):
+            yield from _numbers_in(part, item)
+    elif isinstance(space, spaces.Box):
+        yield np.ravel(value)
+    elif space.shape is not None:
+        yield np.asarray(spaces.flatten(space, value))
+
+
+def flat_observation(env: Any, observation: Any) -> np.ndarray:
+    """Its parts of fixed size, in one new vector. Text, such as MiniGrid's mission, is left out."""
+    parts = list(_numbers_in(env.observation_space, observation))
+    if not parts:
+        raise TypeError("These observations vary in size, so give the env a get_restart_state() that returns an array.")
+    return np.concatenate(parts)
+
+
 class StateAccess(ABC):
     """Reads and writes the state of one environment.
 
@@ -38,7 +59,13 @@ class StateAccess(ABC):
     continuous = False
     #: Whether a visited state can be restored after a reset that drew another goal.
     takes_new_goal = True
+    #: Whether ``restore`` asks the env for its observation, which can then be held against the one that was seen.
+    observes_anew = True
+    #: Whether ``capture`` costs much more than ``features``.
+    is_dear = False
     labels: Sequence[str] = ()
+    #: Simulator steps that restarts have taken, beyond those of the learner.
+    replayed_steps = 0
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -50,6 +77,14 @@ class StateAccess(ABC):
     @abstractmethod
     def restore(self, state: Any, new_goal: bool) -> Restored | None:
         """Write ``state`` just after a reset. Return the observation and changes to the info, or None if terminal."""
+
+    def features(self, observation: Any) -> Any:
+        """Those that ``capture`` gives."""
+        return flat_observation(self.env, observation)
+
+    def context(self) -> Hashable:
+        """What sets this episode's task apart, such as its goal or layout, and is not among the features."""
+        return None
 
     def is_valid(self, vector: np.ndarray) -> bool:
         """Whether a vector within ``bounds`` is possible and not terminal."""
@@ -105,9 +140,7 @@ class OwnMethods(StateAccess):
                 )
             state = state.copy()
             return state, state
-        if not self.env.observation_space.is_np_flattenable:
-            raise TypeError("These observations vary in size, so get_restart_state() must return a numeric array.")
-        return spaces.flatten(self.env.observation_space, observation), deepcopy(state)
+        return self.features(observation), deepcopy(state)
 
     def restore(self, state: Any, new_goal: bool) -> Restored | None:
         if new_goal and not self.is_valid(state):

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_vr.hosts import simulators
 from sb3_vr.restarts.state_access.base import Restored, StateAccess
+from sb3_vr.restarts.state_access.general import Replayed
 
 
 def _copied(value: Any) -> Any:
@@ -36,6 +37,8 @@ class MinAtar(StateAccess):
 class Atari(StateAccess):
     """The emulator's state, and the screen, which the emulator does not paint again until it steps."""
 
+    is_dear, observes_anew = True, False
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         if getattr(env, "sound_obs", False):
@@ -56,48 +59,7 @@ class Atari(StateAccess):
         return observation.copy(), simulators.atari_info(self.env)
 
 
-class LunarLander(StateAccess):
-    """Box2D's contacts cannot be written, so a state is the actions that led to it, replayed after the same reset."""
+class LunarLander(Replayed):
+    """Box2D's contacts cannot be written."""
 
     labels = ("x", "y", "x velocity", "y velocity", "angle", "angular velocity", "left leg", "right leg")
-    takes_new_goal = False
-    # Restarts of restarts lengthen the replay without end.
-    LONGEST_REPLAY = 2_000
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        self._actions: list[Any] = []
-        # The generator before each step at which something else, such as a wrapper, had moved it.
-        self._jumps: dict[int, dict] = {}
-        self._left_at = None
-
-    def reset(self, **arguments: Any) -> Restored:
-        self._actions, self._jumps, self._left_at = [], {}, None
-        return super().reset(**arguments)
-
-    def step(self, action: Any) -> tuple:
-        generator = self.env.np_random.bit_generator
-        if generator.state != self._left_at:
-            self._jumps[len(self._actions)] = generator.state
-        self._actions.append(np.array(action))
-        result = super().step(action)
-        self._left_at = generator.state
-        return result
-
-    def capture(self, observation: Any) -> tuple[Any, Any] | None:
-        if len(self._actions) > self.LONGEST_REPLAY:
-            return None
-        seen = observation.copy()
-        return seen, (np.array(self._actions), dict(self._jumps), seen)
-
-    def restore(self, state: Any, new_goal: bool) -> Restored | None:
-        actions, jumps, seen = state
-        generator = self.env.np_random.bit_generator
-        live, observation = generator.state, seen.copy()
-        for index, action in enumerate(actions):
-            if index in jumps:
-                generator.state = jumps[index]
-            observation, *_ = self.step(action)
-        generator.state = live
-        # States saved under other physics, such as another gravity, replay to somewhere else.
-        return (observation, {}) if np.array_equal(observation, seen) else None

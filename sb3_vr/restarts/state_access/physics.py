@@ -1,5 +1,6 @@
 """State access for MuJoCo tasks. Only visited states are restored: MuJoCo accepts impossible ones without a word."""
 
+from collections.abc import Hashable
 from copy import copy, deepcopy
 from itertools import product
 from typing import Any
@@ -12,6 +13,18 @@ from sb3_vr.restarts.state_access.base import Restored, StateAccess
 
 # All that the next step depends on: the time, then qpos and qvel, then the rest, with the solver's warm start.
 FULL_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+# A step leaves these one substep old. Observations and the next reward read them, so they are kept as they were.
+_DERIVED = ("xpos", "xipos", "site_xpos", "cinert", "cvel", "cfrc_ext", "qfrc_actuator", "qfrc_constraint")
+
+
+def _read_derived(env: Any) -> np.ndarray:
+    return np.concatenate([getattr(env.data, name).ravel() for name in _DERIVED])
+
+
+def _write_derived(env: Any, values: np.ndarray) -> None:
+    arrays = [getattr(env.data, name) for name in _DERIVED]
+    for array, part in zip(arrays, np.split(values, np.cumsum([array.size for array in arrays])[:-1]), strict=True):
+        array.flat = part
 
 
 def _read_physics(env: Any) -> np.ndarray:
@@ -41,6 +54,8 @@ def _changed(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
 class Mujoco(StateAccess):
     """Any ``MujocoEnv``."""
 
+    observes_anew = False  # a sensor's reading may be one substep old
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         model = env.model
@@ -69,7 +84,7 @@ class Mujoco(StateAccess):
         return result
 
     def capture(self, observation: Any) -> tuple[Any, Any]:
-        state: dict[str, Any] = {"physics": _read_physics(self.env)}
+        state: dict[str, Any] = {"physics": _read_physics(self.env), "derived": _read_derived(self.env)}
         if self._has_attributes:
             state["attributes"] = _changed(_plain_attributes(self.env), self._after_reset)
         if not self._observes:
@@ -81,6 +96,8 @@ class Mujoco(StateAccess):
         if new_goal:
             physics[1 + self._goal_columns] = self.env.data.qpos[self._goal_columns]
         _write_physics(self.env, physics)
+        if "derived" in state and not new_goal:
+            _write_derived(self.env, state["derived"])
         # What steps change and resets leave alone, such as a count of all steps, belongs to the run and goes on.
         for name, value in state.get("attributes", {}).items():
             if name in self._set_by_reset:
@@ -89,11 +106,55 @@ class Mujoco(StateAccess):
         return observation, simulators.mujoco_reset_info(self.env)
 
 
-class PointMaze(StateAccess):
+class _Maze(StateAccess):
+    GOAL_RADIUS = 0.45
+
+    def context(self) -> Hashable:
+        env = self.env
+        if env.goal is not getattr(self, "_goal", None):
+            self._goal, self._goal_cell = env.goal, tuple(env.maze.cell_xy_to_rowcol(env.goal).astype(int).tolist())
+        return self._goal_cell
+
+    def _arrive(self, state: Any, new_goal: bool, body_observation: np.ndarray) -> Restored | None:
+        env = self.env
+        if not new_goal:
+            env.goal = state["goal"].copy()
+            env.update_target_site_pos()
+        observation = simulators.observation(env, body_observation)
+        position = observation["achieved_goal"]
+        if env.compute_terminated(position, env.goal, {}):
+            return None
+        return observation, {"success": bool(np.linalg.norm(position - env.goal) <= self.GOAL_RADIUS)}
+
+
+class AntMaze(_Maze):
+    """The ant mazes of Gymnasium-Robotics."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        model = env.ant_env.model
+        self.labels = ["x", "y", *(f"qpos[{i}]" for i in range(2, model.nq)), *(f"qvel[{i}]" for i in range(model.nv))]
+
+    def capture(self, observation: Any) -> tuple[Any, Any]:
+        ant = self.env.ant_env
+        return ant.state_vector(), {
+            "physics": _read_physics(ant),
+            "derived": _read_derived(ant),
+            "goal": self.env.goal.copy(),
+        }
+
+    def restore(self, state: Any, new_goal: bool) -> Restored | None:
+        ant = self.env.ant_env
+        _write_physics(ant, state["physics"])
+        _write_derived(ant, state["derived"])
+        return self._arrive(state, new_goal, simulators.observation(ant))
+
+
+class PointMaze(_Maze):
     """The point mazes of Gymnasium-Robotics."""
 
     labels = ("x", "y", "x velocity", "y velocity")
-    TOP_SPEED, BALL_RADIUS, GOAL_RADIUS = 5.0, 0.1, 0.45
+    TOP_SPEED, BALL_RADIUS = 5.0, 0.1
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -120,11 +181,4 @@ class PointMaze(StateAccess):
             env.point_env.set_state(*np.split(state["motion"], 2))
         else:
             _write_physics(env, state["physics"])
-        if not new_goal:
-            env.goal = state["goal"].copy()
-            env.update_target_site_pos()
-        observation = simulators.observation(env, env.point_env.state_vector())
-        position = observation["achieved_goal"]
-        if env.compute_terminated(position, env.goal, {}):
-            return None
-        return observation, {"success": bool(np.linalg.norm(position - env.goal) <= self.GOAL_RADIUS)}
+        return self._arrive(state, new_goal, env.point_env.state_vector())

@@ -56,7 +56,7 @@ def train(env_id: str, steps: int, wrapped: bool, with_callback: bool) -> tuple[
 
 def resident_megabytes(env_id: str, steps: int) -> list[float]:
     """Memory after each of ten stretches of ``steps`` random actions."""
-    env = VisitedStateReset(gym.make(env_id))
+    env = VisitedStateReset(gym.make(env_id), enabled=True)
     env.reset(seed=0)
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(9_973)]

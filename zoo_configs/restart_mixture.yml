@@ -1,4 +1,4 @@
-# VisitedStateReset's default: half of the episodes start from the discounted visitation measure.
+# Half of the episodes start from the discounted visitation measure.
 # For ppo and a2c, each with its own default settings. The restart_* configs differ in their starts alone.
 #   python -m rl_zoo3.train --algo ppo --env sb3_vr/Catcher-v0 --gym-packages sb3_vr --conf-file zoo_configs/restart_mixture.yml
 

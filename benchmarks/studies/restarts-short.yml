@@ -22,7 +22,7 @@ all_arms:
     Hopper-v5: {max_episode_steps: 50}
 arms:
   true starts: {}
-  mixture: {wrappers: [VisitedStateReset]}
-  share 0.9: {wrappers: [{VisitedStateReset: {restart_share: 0.9}}]}
-  1 component: {wrappers: [{VisitedStateReset: {n_components: 1}}]}
-  16 components: {wrappers: [{VisitedStateReset: {n_components: 16}}]}
+  mixture: {wrappers: [{VisitedStateReset: {distribution: mixture}}]}
+  share 0.9: {wrappers: [{VisitedStateReset: {distribution: mixture, restart_share: 0.9}}]}
+  1 component: {wrappers: [{VisitedStateReset: {distribution: mixture, n_components: 1}}]}
+  16 components: {wrappers: [{VisitedStateReset: {distribution: mixture, n_components: 16}}]}

@@ -15,4 +15,4 @@ arms:
   no stitching: {hyperparams: {stitching: false}}
   constant reward: {hyperparams: {stitching: false, imitation_reward: constant}}
   thesis settings: {config: stile_thesis}
-  ppo with restarts: {hyperparams: {nu: 0}, wrappers: [VisitedStateReset]}
+  ppo with restarts: {hyperparams: {nu: 0}, wrappers: [{VisitedStateReset: {distribution: mixture}}]}

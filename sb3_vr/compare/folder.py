@@ -218,7 +218,10 @@ class StudyFolder:
 
 
 def _from_format_1(cell: Cell) -> Cell:
-    return replace(cell, defaults={}, declared=cell.defaults)
+    settings = json.dumps(cell.settings)
+    took_the_mixture = "VisitedStateReset" in settings and '"distribution"' not in settings
+    defaults = {"VisitedStateReset.distribution": "mixture"} if took_the_mixture else {}
+    return replace(cell, defaults=defaults, declared=cell.defaults)
 
 
 def _renamed(record: dict[str, Any]) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def _record(arm: ArmOnEnv) -> str:
     record: dict[str, Any] = {
         "seeds": cell.seeds,
         **cell.settings,
-        "algorithm's defaults": cell.defaults or cell.declared,
+        "algorithm's defaults": cell.declared | cell.defaults,
         **cell.task,
     }
     if arm.seeds:

@@ -40,7 +40,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
     ``info["restarted"]`` is on every reset and step. Restarted episodes are kept out of Stable-Baselines3's scores,
     and a reset with a seed or options is always a true start.
 
-    :param env: the environment; see docs/visited-state-reset.md for those that are served
+    :param env: the environment; any whose state can be copied, replayed or given by two methods
     :param distribution: ``"auto"``: the mixture where rewards guide the agent, and otherwise the next two.
         ``"rare"``: rarely visited states. ``"path"``: backwards along the best known paths to a success.
         ``"mixture"``: Gaussians fitted to the discounted visitation measure. ``"stored"``: visited

@@ -50,6 +50,11 @@ class Exploration:
         rewards = self.explorer.rewards
         return self.explorer.sparse and self._model.nu != 0 and not (rewards and rewards.guides)
 
+    @property
+    def is_fed(self) -> bool:
+        """False if restarts were switched off for the last rollout."""
+        return any(map(any, self._steps))
+
     def begin_rollout(self) -> None:
         self._steps = []
 

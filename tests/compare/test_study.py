@@ -1,5 +1,6 @@
 import contextlib
 import tempfile
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -197,3 +198,12 @@ def test_a_rehearsal_deletes_no_open_file(arm, monkeypatch):
     with contextlib.suppress(StudyError):
         plan.as_cell("a2c", recipe, [0])
     assert still_open == [[]]
+
+
+def test_runs_of_format_1_with_the_default_mixture_are_not_mixed_with_todays_default(tmp_path):
+    [recipe] = resolved(envs="CartPole-v1", arms={"a2c": {"wrappers": "VisitedStateReset"}}).values()
+    cell = plan.as_cell("a2c", recipe, [0])
+    folder = stored_study(tmp_path, replace(cell, defaults=cell.declared))
+    (tmp_path / "study.json").write_text((tmp_path / "study.json").read_text().replace('"format": 2', '"format": 1'))
+    with pytest.raises(StudyError, match="distribution was 'mixture' and is now 'auto'"):
+        folder.extend([cell])

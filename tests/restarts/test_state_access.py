@@ -127,8 +127,9 @@ class Slider(MujocoEnv):
 def test_a_users_mujoco_env_gets_back_its_goal_mass_and_attributes():
     assert_restores_exactly(Slider)
     env = VisitedStateReset(gym.wrappers.TimeLimit(Slider(), 10))
+    in_the_trial = env.unwrapped.all_steps
     play(env, 300)
-    assert env.restart_stats.restarts > 5 and env.unwrapped.all_steps == 300
+    assert env.restart_stats.restarts > 5 and env.unwrapped.all_steps == in_the_trial + 300
 
 
 def outside_walls(env, _):
@@ -418,3 +419,20 @@ def test_the_two_methods_serve_observations_with_text():
     env = VisitedStateReset(Saving(make("MiniGrid-DoorKey-5x5-v0", max_episode_steps=10)), "stored")
     play(env, 100)
     assert env.restart_stats.restarts
+
+
+@pytest.mark.parametrize("parent", [CartPoleEnv, Slider])
+def test_a_subclass_that_keeps_more_is_restored_whole(parent):
+    class Remembering(parent):
+        def reset(self, **arguments):
+            self.trail = []
+            return super().reset(**arguments)
+
+        def step(self, action):
+            self.trail.append(action)
+            observation, _, _, *rest = super().step(action)
+            return observation, float(len(self.trail)), False, *rest
+
+    env = VisitedStateReset(gym.wrappers.TimeLimit(Remembering(), 5), "stored")
+    play(env, 200)
+    assert len({env.step(env.action_space.sample())[1] for _ in range(10) if restarts(env, 1)}) > 2

@@ -51,18 +51,24 @@ def find_access(layers: Sequence[gym.Env]) -> StateAccess:
         if len(missing) == 1:
             raise TypeError(f"{type(layer).__name__} lacks {missing[0]}(), so it cannot be restarted. {_HOW_TO}")
     env = layers[-1]
+    ways: list[tuple[Any, str]] = [(Copied, "Copying its attributes"), (Replayed, "Replaying its actions")]
     for base in type(env).__mro__:
-        if family := _FAMILIES.get((base.__module__.partition(".")[0], base.__name__)):
-            return getattr(import_module(f"{__name__}.{family[0]}"), family[1])(env)
-    return _by_trial(env)
+        package = base.__module__.partition(".")[0]
+        if family := _FAMILIES.get((package, base.__name__)):
+            way = getattr(import_module(f"{__name__}.{family[0]}"), family[1])
+            if type(env).__module__.partition(".")[0] == package:
+                return way(env)
+            # A subclass may keep more than its parent does.
+            return _by_trial(env, [(way, f"Restoring it as a {base.__name__}"), *ways])
+    return _by_trial(env, ways)
 
 
-def _by_trial(env: gym.Env) -> StateAccess:
-    """The first general way that restores a state. The trial plays a few short episodes, and leaves no seed behind."""
+def _by_trial(env: gym.Env, ways: list[tuple[Any, str]]) -> StateAccess:
+    """The first way that restores a state. The trial plays a few short episodes, and leaves no seed behind."""
     failures = []
     generator = deepcopy(env.np_random)
     with globals_kept():
-        for way, verb in ((Copied, "Copying its attributes"), (Replayed, "Replaying its actions")):
+        for way, verb in ways:
             try:
                 failure = failure_of(access := way(env))
             except (pickle.PicklingError, TypeError, AttributeError, NotImplementedError) as error:

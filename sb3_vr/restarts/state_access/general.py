@@ -176,7 +176,8 @@ def failure_of(access: StateAccess) -> str | None:
         steps = _play(access, actions[:lead])
         if not (steps and steps[-1]["ended"]):
             break
-    captured = access.capture(steps[-1]["observation"] if steps else observation)
+    seen = steps[-1]["observation"] if steps else deepcopy(observation)
+    captured = access.capture(seen)
     noise = origin_now(env, True)
     own = {name: deepcopy(value) for name, value in vars(env).items() if isinstance(value, _GENERATORS)}
     expected = _play(access, actions[_TRIAL_STEPS : 2 * _TRIAL_STEPS])
@@ -186,8 +187,10 @@ def failure_of(access: StateAccess) -> str | None:
         return "np_random is no NumPy Generator"
     go_to(env, origin)
     access.reset()
-    if access.restore(captured[1], False) is None:
+    if (restored := access.restore(captured[1], False)) is None:
         return "the same actions after the same reset led to another observation"
+    if access.observes_anew and (wrong := differences(seen, restored[0], "observation")):
+        return listed(wrong)
     vars(env).update({name: value for name, value in own.items() if getattr(env, name) is not env.np_random})
     go_to(env, noise)
     found = _play(access, actions[_TRIAL_STEPS : 2 * _TRIAL_STEPS])

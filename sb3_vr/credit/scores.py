@@ -1,9 +1,11 @@
 """Give the monitors outside a wrapper that withholds reward the score that they would record without it."""
 
 import math
+import time
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.monitor import Monitor
 
 from sb3_vr.common.wrappers import LastInfo, StepOverride, is_monitor, keeps_episodes
 
@@ -78,9 +80,11 @@ class Account(StepOverride):
         return reward, reward + (true - paid)
 
     def _last_info(self, info: dict[str, Any]) -> dict[str, Any]:
-        if self.owner.has_only_monitor and not info.get("restarted"):
+        if self.owner.has_only_monitor and isinstance(self.owner.env, Monitor) and not info.get("restarted"):
             info = info.copy()
-            dict.__setitem__(info, "episode", {"t": 0.0, **info.get("episode", {}), "r": self.true, "l": self._length})
+            dict.__setitem__(
+                info, "episode", {"r": self.true, "l": self._length, "t": time.time() - self.owner.env.t_start}
+            )
         if type(info) is dict and self.owner.in_vec_env and not math.isclose(self.paid, self.true, rel_tol=1e-9):
             info = TrueScoreInfo(info)
             info.paid, info.true = self.paid, self.true

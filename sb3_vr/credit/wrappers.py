@@ -29,13 +29,15 @@ class _Withholding(gym.Wrapper):
             raise RuntimeError(f"Masked rewards would be scored: {callers.blind_scorer}.")
         layers = layers_of(callers.outermost)
         monitors = list(filter(is_monitor, layers))
-        self.has_only_monitor = len(monitors) == 1 and isinstance(monitors[0], _UnlistedMonitor)
+        self.has_only_monitor = bool(monitors) and isinstance(monitors[0], _UnlistedMonitor)
         self.in_vec_env, self._scoring = callers.in_vec_env, callers.scoring
         open_accounts(layers, self)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        if isinstance(self.env, _UnlistedMonitor):
+            info.pop("episode", None)  # the outermost layer or monitor records it, where episodes really end
         self.true_reward = float(reward)
         paid = self.true_reward if self._scoring else self._paid(self.true_reward, terminated or truncated)
         return observation, paid, terminated, truncated, info
@@ -69,7 +71,10 @@ class EpisodicReward(_Withholding, gym.utils.RecordConstructorArgs):
 
 
 class _UnlistedMonitor(Monitor):
-    """Left out of the spec: ``gym.make(env.spec)`` cannot rebuild a Monitor, and MaskedReward adds it again."""
+    """Has ``evaluate_policy`` read scores from the info, and not sum the rewards.
+
+    It is left out of the spec: ``gym.make(env.spec)`` cannot rebuild a Monitor, and MaskedReward adds it again.
+    """
 
     @property
     def spec(self) -> Any:  # type: ignore[override]

@@ -118,6 +118,12 @@ def test_any_order_of_wrappers_and_monitors_gives_the_true_score(ours, outside, 
         assert paid == pytest.approx(true_pay, rel=1e-5)
 
 
+def test_gymnasiums_statistics_need_no_monitor():
+    env = wrappers.RecordEpisodeStatistics(MaskedReward(gym.make("Pendulum-v1")))
+    rewards(env)
+    assert list(env.return_queue) == pytest.approx([sum(rewards(gym.make("Pendulum-v1")))])
+
+
 def test_a_fee_outside_a_late_reward_is_scored():
     late, plain = (scores(SCORERS["Monitor"](lambda: Fee(wrap(pendulum())))) for wrap in (EpisodicReward, gym.Wrapper))  # noqa: B023
     assert late[0] == pytest.approx(plain[0])

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Sequence
 from copy import deepcopy
 from importlib import import_module
+from typing import Any
 
 import gymnasium as gym
 

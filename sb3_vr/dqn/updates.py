@@ -173,6 +173,8 @@ class FastUpdate(TorchUpdate):
         self.path = "numpy" if isinstance(self._online, DenseQ) else "cuda graph" if self.replayable else "autograd"
         modules = list(model.policy.modules())
         self._watch, self._parts = NetworkWatch(modules, modules), self._parts_now()
+        acting = list(model.q_net.modules())
+        self._acting_watch = NetworkWatch(acting, [model.policy, *acting])
 
     def _parts_now(self) -> tuple[Any, ...]:
         model: Any = self.model
@@ -183,7 +185,7 @@ class FastUpdate(TorchUpdate):
         return same_networks and self._same_optimizer() and self._stepper.serves(self.optimizer)
 
     def greedy(self) -> Any:
-        return self._online.greedy if self._parts == self._parts_now() and self._watch.acts_alike() else None
+        return self._online.greedy if self._parts == self._parts_now() and self._acting_watch.acts_alike() else None
 
     def begin(self) -> None:
         self._stepper.begin()

@@ -136,10 +136,10 @@ def hook_tables(owner: nn.Module | Optimizer) -> list[dict[Any, Any]]:
 
 def gradient_hooks(param: Tensor) -> list[tuple[str, Callable[..., Any]]]:
     """Each with the name of the method that registers it. Ours, which only look, are left out."""
+    if not (param._backward_hooks or param._post_accumulate_grad_hooks):
+        return []
     hooks = [(way, hook) for name, way in _GRADIENT_HOOKS.items() for hook in (getattr(param, name) or {}).values()]
-    return hooks and [
-        (way, hook) for way, hook in hooks if not str(getattr(hook, "__module__", "")).startswith("sb3_vr.")
-    ]
+    return [(way, hook) for way, hook in hooks if not str(getattr(hook, "__module__", "")).startswith("sb3_vr.")]
 
 
 def has_hooks(owner: nn.Module | Optimizer | Tensor) -> bool:

@@ -59,7 +59,8 @@ class Watch:
     """Tells in microseconds whether some dicts and lists still hold the very objects that they held."""
 
     def __init__(self, tables: Iterable[Any]) -> None:
-        self._tables = list({id(table): table for table in tables}.values())
+        distinct = {id(table): table for table in tables}.values()
+        self._empty, self._tables = [table for table in distinct if not table], list(filter(None, distinct))
         self._copies = list(map(copy.copy, self._tables))
 
     def _same(self) -> bool:
@@ -69,6 +70,8 @@ class Watch:
             return False
 
     def holds(self) -> bool:
+        if any(self._empty):
+            return False
         if self._same():
             return True
         for table, kept in zip(self._tables, self._copies, strict=True):

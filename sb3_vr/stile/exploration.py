@@ -47,8 +47,11 @@ class Exploration:
     @property
     def leads(self) -> bool:
         """Whether paths take the place of the elites."""
-        rewards = self.explorer.rewards
-        return self.explorer.sparse and self._model.nu != 0 and not (rewards and rewards.guides)
+        return self.explorer.sparse and self._model.nu != 0 and not self._rewards_guide
+
+    @property
+    def _rewards_guide(self) -> bool:
+        return self.explorer.rewards is not None and self.explorer.rewards.guides
 
     @property
     def is_fed(self) -> bool:
@@ -62,7 +65,7 @@ class Exploration:
         """Returns the actions for the env. To PPO, one that is changed here is the env's own noise."""
         explorer, kinds = self.explorer, self._link.kinds
         self._seen = None
-        if self._link.is_open and (explorer.cells is None or explorer.cells.exact):
+        if self._link.is_open and not self._rewards_guide and (explorer.cells is None or explorer.cells.exact):
             raw = self._view.latest(observations)
             self._seen = [map_fields(np.array, map_fields(itemgetter(env), raw)) for env in range(len(kinds))]
         if not (self.leads and kinds.any()):

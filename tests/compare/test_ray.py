@@ -35,7 +35,8 @@ def cluster():
         node = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
         try:
             quick_to_notice = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-            nodes.add_node(**node, include_dashboard=False, _system_config=quick_to_notice)
+            # At Ray's usual niceness of 15, a worker on a busy machine takes minutes to import torch.
+            nodes.add_node(**node, include_dashboard=False, _system_config=quick_to_notice | {"worker_niceness": 0})
             nodes.add_node(**node)
             yield nodes
         finally:

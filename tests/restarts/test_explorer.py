@@ -165,7 +165,7 @@ def test_memory_is_bounded(monkeypatch):
         def reset(self, **arguments):
             return np.array([super().reset(**arguments)[0]]), {}
 
-    monkeypatch.setattr(explorer, "MOST_MOVES", 100)
+    monkeypatch.setattr(explorer, "MOST_ROWS", 100)
     task = NeverAgain()
     task.observation_space = gym.spaces.Box(0, 10**6, (1,), int)
     env = VisitedStateReset(task)

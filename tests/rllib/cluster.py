@@ -29,6 +29,7 @@ def loopback_cluster(num_cpus):
                 include_dashboard=False,
                 object_store_memory=200 * 2**20,
                 logging_level=logging.ERROR,
+                _system_config={"worker_niceness": 0},  # or workers starve on a busy machine
             )
             try:
                 assert context.address_info["node_ip_address"] == "127.0.0.1"

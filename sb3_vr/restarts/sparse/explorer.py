@@ -1,6 +1,7 @@
 """Takes in episodes, and says where the next one starts."""
 
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -28,12 +29,18 @@ FURTHER, NEARER = 1.15, 0.93
 # After PATIENCE steps, the search turns to another start that has failed. Cells are split after STALLED_AFTER steps
 # without a new one, and after a success until there are enough to show the way.
 PATIENCE, STALLED_AFTER, FEWEST_CELLS = 20_000, 2_000, 200
-# Bounds on memory: the moves of all worlds, the bytes of their examples, and the steps kept for splitting cells.
-MOST_MOVES, MOST_BYTES, MOST_WORLDS, STEPS_KEPT = 2**16, 2**28, 32, 2**16
+# Bounds on memory. Rows and bytes count apart for the worlds' moves, the lessons, and the steps kept for splitting.
+MOST_ROWS, MOST_BYTES, MOST_WORLDS = 2**16, 2**28, 32
 # Cloning draws on this many worlds, and restarts on the latest few of them.
 LESSON_SETS_KEPT, WAYS_IN_USE = 256, 4
 # If more than this share of repeated moves surprise, luck is large, and a move is taught only after several tries.
 LUCKY_ABOVE, TRIES_UNDER_LUCK = 0.3, 8
+
+
+def bytes_in(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(bytes_in, value.values() if isinstance(value, dict) else value))
+    return getattr(value, "nbytes", None) or sys.getsizeof(value)
 
 
 class Order(NamedTuple):
@@ -65,6 +72,10 @@ class Episode:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def row_bytes(self) -> int:
+        """About what one step takes to keep."""
+        return 1 + bytes_in([self.observations[:1], [visit.state for visit in self.visits[:1] if visit]])
+
     @property
     def is_true_start(self) -> bool:
         return self.kind == TRUE and self.depth == 0
@@ -89,7 +100,7 @@ class Explorer:
         self.lengths = [1.0, float(SHORTEST_RESTART), float(SHORTEST_RESTART)]
         self._searched = self._stalled = 0
         self.kept: list[Episode] | None = []  # all episodes so far, while they may have to be sorted anew
-        self._example_bytes = 1
+        self._most_rows = MOST_ROWS
         self._frontier = Frontier()
 
     @property
@@ -110,8 +121,9 @@ class Explorer:
             self.kept.append(episode)
         if self.cells is None:
             return self._judge()
+        self._most_rows = min(MOST_ROWS, MOST_BYTES // episode.row_bytes())
         self._take_in(episode)
-        if self.kept is not None and (self.cells.exact or sum(map(len, self.kept)) > STEPS_KEPT):
+        if self.kept is not None and (self.cells.exact or self.steps > self._most_rows):
             self.kept = None
         if self.first_success is None:
             # Without the episodes to sort anew, finer cells mean starting over, which waits longer.
@@ -185,15 +197,11 @@ class Explorer:
         assert self.cells is not None
         targets = cells[1:] + [END] * (episode.terminated or gains[-1] > 0)
         by_action = self.cells.exact and np.asarray(episode.actions[0]).dtype.kind != "f"
-        if by_action and episode.observations:
-            first = episode.observations[0]
-            self._example_bytes = sum(
-                np.asarray(part).nbytes for part in (first.values() if isinstance(first, dict) else [first])
-            )
+        is_watched = len(episode.observations) == len(episode)
         for step, (cell, target, gain) in enumerate(zip(cells, targets, gains, strict=False)):
             if by_action:
                 action, known = episode.actions[step], len(world.tries)
-                example = (episode.observations[step], action) if episode.observations else None
+                example = (episode.observations[step], action) if is_watched else None
                 self.surprises += world.add_move(cell, np.asarray(action).tobytes(), target, gain, example)
                 self.repeats += len(world.tries) == known
             else:
@@ -221,14 +229,15 @@ class Explorer:
             self.unsolved = [*searched, *self.unsolved[1:][-2:], (name, failed_root)]
         self._searched += len(episode) * (episode.kind == RARE)
         others = [each for each in self.unsolved if each[0] != self.unsolved[0][0]]
-        if self._searched > PATIENCE and others and self.first_success is not None:
+        # Until a first success, no other layout is any easier, unless this one is exhausted.
+        if self._searched > PATIENCE and others and (self.first_success or self._stalled > STALLED_AFTER):
             self.unsolved = others
         self.unsolved = [(n, root) for n, root in self.unsolved if n in self.worlds and not self.worlds[n].value(root)]
         if self.unsolved[:1] != searched:
             self._searched = 0
 
     def _forget(self) -> None:
-        most = min(MOST_MOVES, MOST_BYTES // self._example_bytes)
+        most = self._most_rows
         while (
             len(self.worlds) > MOST_WORLDS
             or sum(len(w.outcomes) + len(w.visits) for w in self.worlds.values()) > 2 * most

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sb3_vr.restarts.sparse.cells import Cells
 from sb3_vr.restarts.sparse.explorer import Explorer
 from sb3_vr.restarts.sparse.rewards import RewardKind
@@ -20,11 +22,14 @@ _WORLD = (
 
 def _as_columns(examples: list[Any]) -> Any:
     """Arrays that are alike are then written as one."""
-    return [list(column) for column in zip(*examples, strict=True)] if examples and all(examples) else len(examples)
+    places = [place for place, example in enumerate(examples) if example]
+    return len(examples), np.array(places, int), *([examples[place][part] for place in places] for part in (0, 1))
 
 
 def _from_columns(columns: Any) -> list[Any]:
-    return [None] * columns if isinstance(columns, int) else list(zip(*columns, strict=True))
+    count, places, observations, actions = columns
+    examples = dict(zip(places.tolist(), zip(observations, actions, strict=True), strict=True))
+    return [examples.get(place) for place in range(count)]
 
 
 def _world_values(world: World, with_states: bool) -> dict[str, Any]:

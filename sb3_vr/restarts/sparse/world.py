@@ -90,6 +90,7 @@ class World:
             self.gain_sums.append(0.0)
             self.examples.append(example)
             self.last_targets.append(target)
+        self.examples[number] = self.examples[number] or example
         self.tries[number] += 1
         self.gain_sums[number] += gain
         self.has_success |= gain > 0

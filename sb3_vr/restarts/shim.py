@@ -9,7 +9,6 @@ from typing import Any
 from uuid import uuid4
 
 import gymnasium as gym
-import numpy as np
 
 from sb3_vr.common.wrappers import layers_of
 from sb3_vr.restarts.differences import differences, listed
@@ -37,6 +36,7 @@ class RestartShim(gym.Wrapper):
         #: Whether a visited state gets a newly drawn goal, instead of the one that its episode had.
         self.new_goals = False
         self._observation: Any = None
+        self._features: Any = None
         self._origin: dict | None = None
         self._lineage: int | None = None
         self._captures = 0
@@ -67,12 +67,16 @@ class RestartShim(gym.Wrapper):
         # gym.make(spec) builds VisitedStateReset, which inserts the shim again.
         return self.env.spec
 
-    def features(self) -> np.ndarray | None:
-        return None if self._observation is None else compact_features(self.access.features(self._observation))
+    def features(self) -> Any:
+        """Of the present state, in full."""
+        if self._features is None and self._observation is not None:
+            self._features = self.access.features(self._observation)
+        return self._features
 
     def capture(self) -> Visit | None:
         """The present state."""
         captured = None if self._observation is None else self.access.capture(self._observation)
+        self._features = captured and captured[0]
         if captured is None or not (self._repeatable or self.access.takes_new_goal):
             return None
         self._captures += 1
@@ -82,7 +86,7 @@ class RestartShim(gym.Wrapper):
 
     def step(self, action: Any) -> tuple:  # type: ignore[override]
         result = self.access.step(action)
-        self._observation = result[0]
+        self._observation, self._features = result[0], None
         return result
 
     def reset_stack(self, stack: gym.Env, seed: int | None, options: dict | None) -> tuple[Any, dict]:
@@ -121,7 +125,7 @@ class RestartShim(gym.Wrapper):
             result = self.access.reset(seed=seed, options=options)
         # No reset can repeat one with options, or what a wrapper drew before the seed was set.
         self._repeatable = not (options or (seed is not None and self._drawn_before))
-        self._observation = result[0]
+        self._observation, self._features = result[0], None
         return result
 
     def _restart(self, start: Visit) -> tuple[Any, dict] | None:

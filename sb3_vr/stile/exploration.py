@@ -41,6 +41,8 @@ class Exploration:
         self._actions.seed(int(rng.integers(2**31)))
         self._steps: list[list[Step | None]] = []
         self._seen: list[Any] | None = None
+        # For each step of the rollout: the envs in which the policy had no say.
+        self.overruled: list[np.ndarray] = []
         self._held: dict[Any, Any] = {}
         self._steps_left = np.zeros(model.n_envs)
 
@@ -59,12 +61,13 @@ class Exploration:
         return any(map(any, self._steps))
 
     def begin_rollout(self) -> None:
-        self._steps = []
+        self._steps, self.overruled = [], []
 
     def before_step(self, observations: Any, actions: np.ndarray) -> np.ndarray:
         """Returns the actions for the env. To PPO, one that is changed here is the env's own noise."""
         explorer, kinds = self.explorer, self._link.kinds
         self._seen = None
+        self.overruled.append(np.zeros(len(kinds), bool))
         if self._link.is_open and not self._rewards_guide and (explorer.cells is None or explorer.cells.exact):
             raw = self._view.latest(observations)
             self._seen = [map_fields(np.array, map_fields(itemgetter(env), raw)) for env in range(len(kinds))]
@@ -80,8 +83,9 @@ class Exploration:
                 self._rng.random(len(kinds)) < chances * bool(explorer.lessons or explorer.has_penalties)
             ):
                 actions[env] = self._actions.sample()
-        elif explorer.unsolved:
+        elif explorer.policy_is_no_guide:
             # Where one step moves little, random actions cancel out unless each is held for a while.
+            self.overruled[-1] = kinds == RARE
             for env in np.flatnonzero(kinds == RARE):
                 if self._steps_left[env] <= 0:
                     self._held[env], self._steps_left[env] = (

@@ -72,12 +72,11 @@ class Guidance:
             return None
         explorer, nothing = self.exploration.explorer, Feedback(np.zeros(rewards.size, np.float32), 0.0, None)
         explorer.plan_all()
-        assert explorer.cells is not None
         # With nothing to learn, PPO would standardise advantages that are pure noise, and settle on one direction.
         has_signal = explorer.has_penalties or bool(log.edits(rewards).any())
         self.holds_policy = explorer.first_success is None and not has_signal and self.exploration.is_fed
         normalizer = model.get_vec_normalize_env()
-        if self._untrained and not (has_signal or explorer.cells.exact or (normalizer and normalizer.norm_obs)):
+        if self._untrained and not (has_signal or (normalizer and normalizer.norm_obs)):
             model.imitation.states.update(np.concatenate([chunk.states for _, chunk in log.chunks()]))
             if explorer.first_success is not None:  # this rollout is then another policy's
                 self.holds_policy = fit_first_layers(model.policy, model.imitation.states)

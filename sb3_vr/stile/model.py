@@ -240,6 +240,10 @@ class STILE(FastModel, PPO):
         if feedback.rewards is not None:
             buffer.rewards[:] = feedback.rewards.reshape(self.n_envs, -1).T + log.bootstraps()
         buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
+        if self.guidance.exploration is not None:
+            overruled = np.array(self.guidance.exploration.overruled)
+            buffer.advantages[overruled], buffer.returns[overruled] = 0, buffer.values[overruled]
+            feedback.advantages[overruled.T.ravel()] = 0
         # On the true stream's scale, so that nu weighs like with like even with normalize_advantage=False.
         scale = (buffer.advantages.std() + 1e-4) / (feedback.advantages.std() + 1e-8)
         self.imitation_advantages = feedback.advantages * np.float32(scale)

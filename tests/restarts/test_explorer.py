@@ -8,7 +8,7 @@ from stable_baselines3 import DQN, PPO
 
 from sb3_vr import RestartCallback, VisitedStateReset, plot_starts
 from sb3_vr.restarts.sparse import explorer
-from sb3_vr.restarts.sparse.cells import Cells
+from sb3_vr.restarts.sparse.cells import Cells, as_state
 from sb3_vr.restarts.sparse.rewards import RewardKind
 from sb3_vr.restarts.sparse.world import END, UnshortenedWorld, World, best_returns
 from tests.restarts.restart_tasks import play
@@ -172,3 +172,24 @@ def test_memory_is_bounded(monkeypatch):
     play(env, 5000)
     own = env._scout.explorer
     assert own.kept is None and sum(len(world.visits) for world in own.worlds.values()) <= 200 < own.cells_found
+
+
+def test_wide_one_hot_states_are_told_apart():
+    assert len({as_state(row).tobytes() for row in np.eye(500)}) == 500
+
+
+def test_an_envs_own_time_limit_does_not_stop_the_search():
+    env = VisitedStateReset(Lock(14, limit=12))
+    play(env, 6000)
+    assert env._shim.access.clocks == ["time"] and "first_success" in env.search_figures()
+
+
+def test_little_is_searched_while_penalties_end_the_episodes():
+    class Falling(gym.Wrapper):
+        def step(self, action):
+            observation, _, fell, *rest = self.env.step(action)
+            return observation, -float(fell), fell, *rest
+
+    env = VisitedStateReset(Falling(gym.make("CartPole-v1")))
+    play(env, 4000)
+    assert 0.05 < env.restart_stats.restarted_steps / 4000 < 0.3

@@ -1,14 +1,32 @@
 """Which states count as the same place."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from sb3_vr.restarts.starts import MAX_FEATURES, SKETCH_SIZE
 
 # A cell is this many usual steps across. At a fixed share of each value's spread, odd speeds would pass for new places.
 WIDEST, NARROWEST = 60.0, 2.0
 # With fewer distinct states than this share, they recur exactly, and each is a cell of its own.
 _RECURRING_BELOW = 0.5
+
+
+@cache
+def _projection(size: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.RandomState(0)  # its stream is frozen, so saved cells keep their meaning
+    return rng.permutation(size) % SKETCH_SIZE, rng.uniform(0.5, 1.5, size) * rng.choice([-1, 1], size)
+
+
+def as_state(features: Any) -> np.ndarray:
+    """Flat floats. Long ones shrink to a sketch, in which no two one-hot states fall together."""
+    flat = np.ravel(features).astype(np.float64)
+    if flat.size <= MAX_FEATURES:
+        return flat
+    buckets, weights = _projection(flat.size)
+    return np.bincount(buckets, flat * weights, SKETCH_SIZE)
 
 
 class Cells(NamedTuple):

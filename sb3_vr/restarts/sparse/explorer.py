@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_vr.restarts.mixture import weighted_index
 from sb3_vr.restarts.sparse.cells import Cells
-from sb3_vr.restarts.sparse.frontier import Frontier
+from sb3_vr.restarts.sparse.frontier import thin_cell
 from sb3_vr.restarts.sparse.rewards import RewardKind
 from sb3_vr.restarts.sparse.world import END, UnshortenedWorld, World
 from sb3_vr.restarts.visitation import Visit
@@ -24,6 +24,7 @@ SHORTEST_RESTART, CELLS_PER_RESTART = 30, 2.5
 # Shares of steps: in rare restarts while a start has no way to a success, and afterwards; and along the ways, which
 # is scaled by how often true starts still fail.
 SEARCH_SHARE, LATER_SEARCH_SHARE, PATH_SHARE = 0.8, 0.1, 0.5
+LEAST_SEARCH = 0.25  # of SEARCH_SHARE
 # The way's covered share grows after a success and shrinks after a failure, so that about a third succeed.
 FURTHER, NEARER = 1.15, 0.93
 # After PATIENCE steps, the search turns to another start that has failed. Cells are split after STALLED_AFTER steps
@@ -52,6 +53,7 @@ class Order(NamedTuple):
     world: int = -1
     depth: int = 0  # steps from a true start
     limit: float = math.inf
+    needs_every_state: bool = True  # or a few of them will do to restart from
 
 
 @dataclass
@@ -96,16 +98,21 @@ class Explorer:
         self.steps = self.cells_found = self.worlds_made = 0
         self.first_success: int | None = None
         self.failure_rate, self.has_penalties, self.has_final_success = 1.0, False, False
+        self.fatal_rate = 0.0  # of true-start episodes that end with a penalty
         self.repeats = self.surprises = 0
         self.lengths = [1.0, float(SHORTEST_RESTART), float(SHORTEST_RESTART)]
         self._searched = self._stalled = 0
         self.kept: list[Episode] | None = []  # all episodes so far, while they may have to be sorted anew
         self._most_rows = MOST_ROWS
-        self._frontier = Frontier()
 
     @property
     def sparse(self) -> bool:
         return self.cells is not None
+
+    @property
+    def policy_is_no_guide(self) -> bool:
+        """Whether a search is on in which it has had no success to learn from, or has had its chance."""
+        return bool(self.unsolved) and (self.first_success is None or self._searched > STALLED_AFTER)
 
     def blank(self) -> "Explorer":
         return Explorer(self.distribution, self.restart_share, self.gamma)
@@ -185,10 +192,13 @@ class Explorer:
         self.lengths[episode.kind] += 0.3 * (len(episode) - self.lengths[episode.kind])
         if episode.is_true_start:
             self.failure_rate += 0.05 * ((not succeeded) - self.failure_rate)
+            self.fatal_rate += 0.1 * (bool(episode.terminated and gains[-1] < 0) - self.fatal_rate)
         elif episode.kind == PATH:
             world.reach = min(max(world.reach * (FURTHER if succeeded else NEARER), 0.05), 1.0)
         # Planning takes time in proportion to the world's size, so a large one waits for more steps.
-        if world.unplanned_steps > len(world.tries) / 8 or (succeeded and not world.way):
+        if world.unplanned_steps > len(world.tries) * (1 / 8 if self.cells.exact else 2) or (
+            succeeded and not world.way
+        ):
             self._plan(name)
         self._update_search(name, cells[0] if episode.is_true_start and not succeeded else None, episode)
         self._forget()
@@ -250,6 +260,10 @@ class Explorer:
             del self.lessons[next(iter(self.lessons))]
 
     def next_order(self, rng: np.random.Generator) -> Order:
+        every = self.cells.exact if self.cells else not (self.rewards and self.rewards.guides)
+        return self._start(rng)._replace(needs_every_state=every)
+
+    def _start(self, rng: np.random.Generator) -> Order:
         if self.cells is None:
             return Order(MIXTURE if self.rewards and self.rewards.guides and self.distribution == "auto" else TRUE)
         solved = [name for name, world in self.worlds.items() if world.way][-WAYS_IN_USE:]
@@ -270,7 +284,7 @@ class Explorer:
 
     def _rare_cell(self, world: World, rng: np.random.Generator) -> int | None:
         assert self.cells is not None
-        return world.rare_cell(rng) if self.cells.exact else self._frontier.draw(world, self.steps, rng)
+        return world.rare_cell(rng) if self.cells.exact else thin_cell(world, rng)
 
     def _chances(self, has_way: bool) -> np.ndarray:
         """Of a true start, a rare one and one on a way."""
@@ -281,7 +295,8 @@ class Explorer:
             rare = SEARCH_SHARE / 2  # what has been found may be a stage on the way
         rare *= self.distribution != "path"
         if self.has_penalties and self.first_success is None and self.distribution == "auto":
-            rare *= min(PATIENCE / self.steps, 1.0)  # avoiding them may be the whole task
+            # Avoiding them may be the whole task, above all while they end the episodes.
+            rare *= min(PATIENCE / self.steps, max(1 - self.fatal_rate, LEAST_SEARCH))
         path = (1 - rare) * PATH_SHARE * max(self.failure_rate, 0.1) * (has_way and self.distribution != "rare")
         chances = np.array([1 - rare - path, rare, path]) / self.lengths
         if self.restart_share is not None and chances[1:].any():

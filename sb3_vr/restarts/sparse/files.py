@@ -13,6 +13,7 @@ from sb3_vr.restarts.starts_format import visits_as_columns, visits_from_columns
 _EXPLORER = (
     "distribution", "restart_share", "gamma", "shortens", "guided", "unsolved", "steps", "cells_found", "worlds_made",
     "first_success", "failure_rate", "has_penalties", "repeats", "surprises", "lengths", "has_final_success",
+    "fatal_rate",
 )  # fmt: skip
 _WORLD = (
     "numbers", "visits", "depths", "roots", "moves", "tries", "gain_sums", "last_targets", "outcomes", "values", "way",

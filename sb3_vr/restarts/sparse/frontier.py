@@ -5,7 +5,7 @@ A count would take each odd speed in a well-known place for a discovery.
 
 import numpy as np
 
-from sb3_vr.restarts.mixture import Mixture, fit_mixture
+from sb3_vr.restarts.mixture import fit_mixture
 from sb3_vr.restarts.sparse.cells import Cells
 from sb3_vr.restarts.sparse.world import World
 from sb3_vr.restarts.starts import resample
@@ -20,24 +20,16 @@ DEAD_END = 100
 _HALF_A_CELL_SQUARED = 0.25
 
 
-class Frontier:
-    def __init__(self) -> None:
-        self._mixture: Mixture | None = None
-        self._fitted: tuple[World | None, int] = None, 0
-
-    def draw(self, world: World, steps: int, rng: np.random.Generator) -> int | None:
-        """:param steps: all so far, by which fits are spaced"""
-        usable = np.flatnonzero([start is not None for start in world.starts])
-        if len(usable) < 1 / THINNEST:
-            return world.rare_cell(rng)
-        places, visits = Cells.places(world.numbers), np.array(world.visits)
-        if self._mixture is None or self._fitted[0] is not world or steps - self._fitted[1] >= REFIT_STEPS:
-            counts = resample(np.minimum(visits, MOST_VISITS), min(FIT_ROWS, 2 * len(visits)), rng)
-            components = min(COMPONENTS, len(visits) // 8)
-            self._mixture = fit_mixture(places[counts > 0].astype(float), counts[counts > 0], components, rng)
-            self._fitted = world, steps
-        usable = usable[np.argsort(visits[usable], kind="stable")[:CANDIDATES]]
-        density = self._mixture.log_density(places[usable], _HALF_A_CELL_SQUARED) + np.log(
-            np.maximum(visits[usable] / DEAD_END, 1)
-        )
-        return int(rng.choice(usable[np.argsort(density)[: int(THINNEST * len(usable))]]))
+def thin_cell(world: World, rng: np.random.Generator) -> int | None:
+    usable = np.flatnonzero([start is not None for start in world.starts])
+    if len(usable) < 1 / THINNEST:
+        return world.rare_cell(rng)
+    places, visits = Cells.places(world.numbers), np.array(world.visits)
+    if world.density is None or visits.sum() - world.density[1] >= REFIT_STEPS:
+        counts = resample(np.minimum(visits, MOST_VISITS), min(FIT_ROWS, 2 * len(visits)), rng)
+        components = min(COMPONENTS, len(visits) // 8)
+        world.density = fit_mixture(places[counts > 0].astype(float), counts[counts > 0], components, rng), visits.sum()
+    usable = usable[np.argsort(visits[usable], kind="stable")[:CANDIDATES]]
+    density = world.density[0].log_density(places[usable], _HALF_A_CELL_SQUARED)
+    density += np.log(np.maximum(visits[usable] / DEAD_END, 1))
+    return int(rng.choice(usable[np.argsort(density)[: int(THINNEST * len(usable))]]))

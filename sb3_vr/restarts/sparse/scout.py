@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from sb3_vr.restarts.shim import RestartShim
-from sb3_vr.restarts.sparse.explorer import MIXTURE, TRUE, Explorer, Order
+from sb3_vr.restarts.sparse.cells import as_state
+from sb3_vr.restarts.sparse.explorer import MIXTURE, MOST_ROWS, TRUE, Explorer, Order
 from sb3_vr.restarts.sparse.link import INFO_KEY, Feed, Step, sketch_of
 
-# Where a copy of the state is dear and states do not recur, one step in this many is copied.
+# Where a copy of the state is dear and not all are needed, one step in this many is copied.
 _THINNING = 4
 
 
@@ -44,8 +45,8 @@ class Scout:
         return Order(MIXTURE) if self.explorer.guided else self.explorer.next_order(rng)
 
     def begin(self, order: Order, restarted: bool) -> None:
-        self.order = order if restarted else Order(TRUE, order.sparse)
-        if not restarted:
+        self.order = order if restarted else Order(TRUE, order.sparse, needs_every_state=order.needs_every_state)
+        if not restarted or len(self._copied) > MOST_ROWS:
             self._copied.clear()
 
     def look(self, time: int) -> Step | None:
@@ -54,10 +55,10 @@ class Scout:
         depth, visit = order.depth + time, None
         if not shim.access.is_dear:
             visit = shim.capture()
-        state = shim.features() if visit is None else visit.features
-        if state is None:
+        if (features := shim.features()) is None:
             return None
-        if visit is None and (time % _THINNING == 0 or (state == state.round()).all()):
+        state = as_state(features)
+        if visit is None and (order.needs_every_state or time % _THINNING == 0):
             name = state.tobytes()
             if depth < self._copied.get(name, np.inf):
                 visit, self._copied[name] = shim.capture(), depth

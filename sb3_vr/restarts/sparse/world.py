@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_vr.restarts.mixture import weighted_index
+from sb3_vr.restarts.mixture import Mixture, weighted_index
 from sb3_vr.restarts.visitation import Visit
 
 END = -1  # where a terminal step leads
@@ -61,6 +61,7 @@ class World:
         self.best_moves: list[int] = []
         self.following: dict[int, int] = {}  # for each cell, the best outcome of its best move
         self.reach = 0.25  # the share of the way, back from its end, that restarts cover
+        self.density: tuple[Mixture, int] | None = None  # over its cells, and the visits when that was fitted
         self.has_success = False
         self.unplanned_steps = 0
 

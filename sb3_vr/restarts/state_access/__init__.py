@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from sb3_vr.restarts.origins import globals_kept
 from sb3_vr.restarts.state_access.base import OwnMethods, StateAccess
-from sb3_vr.restarts.state_access.general import Copied, Replayed, failure_of
+from sb3_vr.restarts.state_access.general import Copied, Replayed, failure_of, find_clocks
 
 # By package and class name, so that no simulator is imported in order to be ruled out.
 _FAMILIES = {
@@ -75,6 +75,8 @@ def _by_trial(env: gym.Env, ways: list[tuple[Any, str]]) -> StateAccess:
             except (pickle.PicklingError, TypeError, AttributeError, NotImplementedError) as error:
                 failure = str(error)
             if failure is None:
+                if type(access) is Copied:
+                    find_clocks(access)
                 env.np_random.bit_generator.state, access.replayed_steps = generator.bit_generator.state, 0
                 return access
             failures.append(f"{verb} failed: {failure}.")

@@ -45,6 +45,11 @@ class Copied(StateAccess):
         self._large: set[str] = set()  # of those that no step has changed yet
         self._sized: set[str] = set()
         self._steps = 0
+        #: Attributes that count the episode's steps, and have no bearing on observations or rewards.
+        self.clocks: list[str] = []
+        #: Whether they have been seen to end episodes. Like any time limit, they then start from zero at a restart.
+        self.clocks_end_episodes = False
+        self._last_ending: list[Any] | None = None
 
     def _shared(self) -> dict[str, Any]:
         """What a copy refers to and does not hold."""
@@ -87,6 +92,10 @@ class Copied(StateAccess):
         for name, checksum in before.items():
             if self._checksum(name) != checksum:
                 self._large.remove(name)
+        if self.clocks and (result[2] or result[3]):
+            ending = [getattr(self.env, name) for name in self.clocks]
+            self.clocks_end_episodes |= bool(result[3]) or ending == self._last_ending
+            self._last_ending = ending
         return result
 
     def capture(self, observation: Any) -> tuple[Any, Any]:
@@ -105,7 +114,8 @@ class Copied(StateAccess):
             attributes, observation = Unpickler(io.BytesIO(state)).load()
         else:
             attributes, observation = deepcopy(state)
-        vars(self.env).update(attributes)
+        at_zero = {name: getattr(self.env, name) for name in self.clocks if self.clocks_end_episodes}
+        vars(self.env).update(attributes | at_zero)
         return observation, {}
 
 
@@ -163,6 +173,20 @@ def _play(access: StateAccess, actions: list[Any]) -> list[dict[str, Any]]:
         if steps[-1]["ended"]:
             break
     return steps
+
+
+def find_clocks(access: Copied) -> None:
+    """Without this, restarts of restarts would run into the env's own time limit, and go no further."""
+    access.reset()
+    before, space = dict(vars(access.env)), deepcopy(access.env.action_space)
+    space.seed(1)
+    steps = len(_play(access, [space.sample() for _ in range(_TRIAL_STEPS)]))
+    whole = {name: value for name, value in vars(access.env).items() if type(value) is type(before.get(name)) is int}
+    found = []
+    for name in (name for name, value in whole.items() if abs(value - before[name]) == steps > 2):
+        access.clocks, access.clocks_end_episodes = [name], True
+        found += [name] * (failure_of(access) is None)
+    access.clocks, access.clocks_end_episodes = found, False
 
 
 def failure_of(access: StateAccess) -> str | None:

@@ -29,8 +29,8 @@ test-ray: .venv-ray/ray.installed
 # $(call install,CONSTRAINTS,EXTRAS). torch goes first, so that no other package's range picks its build.
 define install
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q --no-compile -c $(1) torch
-	$(@D)/bin/pip install -q --no-compile -c $(1) -e '.[$(2)]'
+	$(@D)/bin/pip install -q -c $(1) torch
+	$(@D)/bin/pip install -q -c $(1) -e '.[$(2)]'
 	touch $@
 endef
 

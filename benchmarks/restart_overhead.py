@@ -1,4 +1,4 @@
-"""What VisitedStateReset costs a stock PPO run, and whether its memory stays level.
+"""What VisitedStateReset costs a stock PPO run with its callback, and whether its memory stays level.
 
     python benchmarks/restart_overhead.py time
     python benchmarks/restart_overhead.py memory
@@ -41,12 +41,12 @@ def time_calls(owner: Any, *methods: str) -> list[float]:
     return seconds
 
 
-def train(env_id: str, steps: int, wrapped: bool, with_callback: bool) -> tuple[float, float]:
+def train(env_id: str, steps: int, wrapped: bool) -> tuple[float, float]:
     """CPU seconds of the whole run, and of the part between the model and the simulator."""
     torch.set_num_threads(1)
     env = gym.make(env_id)
     model = PPO("MlpPolicy", VisitedStateReset(env) if wrapped else env, seed=0, device="cpu")
-    callback = RestartCallback() if with_callback else None
+    callback = RestartCallback() if wrapped else None
     simulator, stack = time_calls(env.unwrapped, "step"), time_calls(model.env, "step")
     hooks = time_calls(callback, "_on_training_start", "_on_step", "_on_rollout_end") if callback else [0.0]
     began = time.process_time()
@@ -85,13 +85,10 @@ def main() -> None:
             first, *_, last = readings = in_new_process(resident_megabytes, env_id, args.steps)
             print(f"{env_id}: {first:.1f} MB after one run, {last:.1f} after ten, peak {max(readings) / first:.3f}x")
             continue
-        total, between = in_new_process(train, env_id, args.steps, False, False)
-        for label, with_callback in (("wrapper", False), ("wrapper and callback", True)):
-            our_total, our_between = in_new_process(train, env_id, args.steps, True, with_callback)
-            overhead = (our_between - between) / total
-            print(
-                f"{env_id}, {label}: {overhead:.1%} of {total:.0f} s (whole runs: {our_total / total:.2f}x)", flush=True
-            )
+        total, between = in_new_process(train, env_id, args.steps, False)
+        our_total, our_between = in_new_process(train, env_id, args.steps, True)
+        overhead = (our_between - between) / total
+        print(f"{env_id}: {overhead:.1%} of {total:.0f} s (whole runs: {our_total / total:.2f}x)", flush=True)
 
 
 if __name__ == "__main__":

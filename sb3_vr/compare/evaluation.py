@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from sb3_vr.common.randomness import random_streams_kept, seed_random_streams
 from sb3_vr.common.wrappers import layers_of
 from sb3_vr.compare.study import Evaluation, as_list
+from sb3_vr.restarts.wrapper import VisitedStateReset
 
 # Ends the episodes of an env that has no time limit: Atari's usual 30 minutes, in agent steps.
 FALLBACK_STEP_LIMIT = 27_000
@@ -79,6 +80,8 @@ def _is_part_of_agent(wrapper: Any, env: gym.Env) -> bool:
     """Whether ``wrapper`` changes what the policy sees or does, rather than rewards, starts or episode ends."""
     tap = _Tap(env)
     with _wrap(tap, [wrapper]) as outer:
+        if isinstance(outer, VisitedStateReset):
+            return False
         if isinstance(outer, gym.ObservationWrapper | gym.ActionWrapper):
             return True
         if (outer.observation_space, outer.action_space) != (tap.observation_space, tap.action_space):

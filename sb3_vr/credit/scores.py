@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.monitor import Monitor
 
 from sb3_vr.common.wrappers import LastInfo, StepOverride, is_monitor, keeps_episodes
 
@@ -38,7 +37,7 @@ class Account(StepOverride):
     """Follows one layer's reward: as it is paid, and as it would be with nothing withheld."""
 
     inner: "Account | None" = None
-    is_outermost = shows_true = False
+    is_outermost = shows_true = ended = False
 
     def open(self, inner: "Account | None", outer: gym.Env | None) -> None:
         """Begin an episode. ``outer`` is the next layer up, if there is one."""
@@ -54,7 +53,8 @@ class Account(StepOverride):
         observation, reward, terminated, truncated, info = self.step(action)
         paid, true = self._both(float(reward))
         ended = terminated or truncated
-        if ended and self.owner.pays_at_end and self.inner is not None and self.inner.paid != self.inner.true:
+        self.ended = ended
+        if ended and self.owner.pays_at_end and self.inner is not None and not self.inner.ended:
             paid += self.true + true - (self.paid + paid)  # this layer has ended the episode, with pay still owed
         self.paid, self.true, self._length = self.paid + paid, self.true + true, self._length + 1
         if not self.is_outermost:
@@ -70,6 +70,8 @@ class Account(StepOverride):
         paid, true = sum(step[0] for step in steps), sum(step[1] for step in steps)
         if self._is_monitor:
             return paid, true
+        if hasattr(self.layer, "pays_at_end"):  # another of ours
+            return reward, true
         if isinstance(self.layer, gym.RewardWrapper):
             return reward, reward if paid == true else float(self.layer.reward(true))
         if not (self._keeps_rewards or math.isclose(reward, paid, rel_tol=1e-6)):
@@ -80,10 +82,10 @@ class Account(StepOverride):
         return reward, reward + (true - paid)
 
     def _last_info(self, info: dict[str, Any]) -> dict[str, Any]:
-        if self.owner.has_only_monitor and isinstance(self.owner.env, Monitor) and not info.get("restarted"):
+        if self.owner.has_only_monitor and not info.get("restarted"):
             info = info.copy()
             dict.__setitem__(
-                info, "episode", {"r": self.true, "l": self._length, "t": time.time() - self.owner.env.t_start}
+                info, "episode", {"r": self.true, "l": self._length, "t": time.time() - self.owner.built_at}
             )
         if type(info) is dict and self.owner.in_vec_env and not math.isclose(self.paid, self.true, rel_tol=1e-9):
             info = TrueScoreInfo(info)

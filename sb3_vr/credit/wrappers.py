@@ -1,5 +1,6 @@
 """Wrappers that make a reward harder to learn from. Scores stay those of the true reward."""
 
+import time
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -23,6 +24,10 @@ class _Withholding(gym.Wrapper):
     has_only_monitor = in_vec_env = _scoring = False
     true_reward = 0.0
 
+    def __init__(self, env: gym.Env) -> None:
+        gym.Wrapper.__init__(self, env)
+        self.built_at = time.time()
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         callers = find_callers(self)
         if callers.blind_scorer and not self.pays_at_end:
@@ -31,7 +36,8 @@ class _Withholding(gym.Wrapper):
         monitors = list(filter(is_monitor, layers))
         self.has_only_monitor = bool(monitors) and isinstance(monitors[0], _UnlistedMonitor)
         self.in_vec_env, self._scoring = callers.in_vec_env, callers.scoring
-        open_accounts(layers, self)
+        if not any(isinstance(layer, _Withholding) for layer in layers_of(self.env)):
+            open_accounts(layers, self)  # the innermost alone sees the true reward
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:
@@ -57,7 +63,7 @@ class EpisodicReward(_Withholding, gym.utils.RecordConstructorArgs):
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
-        gym.Wrapper.__init__(self, env)
+        _Withholding.__init__(self, env)
         self._owed = 0.0
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -94,7 +100,7 @@ class MaskedReward(_Withholding, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, probability: float = 0.9) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, probability=probability)
         self.probability = checks.number("probability", probability, 0, 1)
-        gym.Wrapper.__init__(self, env if is_wrapped(env, Monitor) else _UnlistedMonitor(env))
+        _Withholding.__init__(self, env if is_wrapped(env, Monitor) else _UnlistedMonitor(env))
         self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

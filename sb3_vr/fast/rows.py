@@ -32,7 +32,7 @@ def space_reader(space: spaces.Space) -> RowReader | None:
 def row_reader(model: BaseModel) -> RowReader | None:
     """What ``model`` does to a batch of observations before its first layer, where NumPy can do the same."""
     space, extractor = model.observation_space, model.features_extractor
-    if type(extractor) is FlattenExtractor:
+    if type(extractor) is FlattenExtractor and type(extractor.flatten) is nn.Flatten:
         return space_reader(space)
     if type(extractor) is CombinedExtractor and isinstance(space, spaces.Dict):
         readers = {

@@ -118,6 +118,15 @@ def test_any_order_of_wrappers_and_monitors_gives_the_true_score(ours, outside, 
         assert paid == pytest.approx(true_pay, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scorer", ["Monitor", "VecMonitor"])
+@pytest.mark.parametrize(("outer", "inner"), [(MaskedReward, EpisodicReward), (EpisodicReward, MaskedReward)])
+def test_both_together(outer, inner, scorer):
+    expected, true_pay = scores(SCORERS[scorer](pendulum))
+    found, paid = scores(SCORERS[scorer](lambda: outer(inner(pendulum()))))
+    assert found == pytest.approx(expected, rel=1e-5) and abs(paid) < 0.7 * abs(true_pay)
+
+
 def test_gymnasiums_statistics_need_no_monitor():
     env = wrappers.RecordEpisodeStatistics(MaskedReward(gym.make("Pendulum-v1")))
     rewards(env)

@@ -12,6 +12,7 @@ from sb3_vr.restarts.visitation import Visit, VisitPool
 logger = logging.getLogger("sb3_vr")
 
 FIT_ROWS = 2_000
+MIXTURE_ROWS = 500  # of those; a few Gaussians need no more, and the fit is the largest cost of restarts
 MAX_FEATURES, SKETCH_SIZE = 64, 32
 LARGEST_FEATURE = 1e100  # its square is still finite
 
@@ -103,7 +104,8 @@ def fit_starts(pool: VisitPool, n_components: int | None, seed: int) -> Starts |
     mixture = None
     if n_components is not None:
         try:
-            mixture = fit_mixture(features[chosen], counts, n_components, rng)
+            fewer = resample(counts, max(MIXTURE_ROWS, 10 * n_components), rng)
+            mixture = fit_mixture(features[chosen][fewer > 0], fewer[fewer > 0], n_components, rng)
         except ValueError as error:
             logger.warning("The mixture could not be fitted, so restarts use stored states until it can: %s", error)
     return Starts([visits[row] for row in chosen], counts, mixture)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from copy import copy, deepcopy
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import mujoco
@@ -18,7 +19,7 @@ _DERIVED = ("xpos", "xipos", "site_xpos", "cinert", "cvel", "cfrc_ext", "qfrc_ac
 
 
 def _read_derived(env: Any) -> np.ndarray:
-    return np.concatenate([getattr(env.data, name).ravel() for name in _DERIVED])
+    return np.concatenate(attrgetter(*_DERIVED)(env.data), axis=None)
 
 
 def _write_derived(env: Any, values: np.ndarray) -> None:

@@ -129,6 +129,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._streak = 0  # restarted episodes since the last true start
         self._idle_episodes = 0
         self._wanted_restart = False
+        self._adapted_to: tuple[list[gym.Env], bool] | None = None
         self._told: Purpose = Purpose()  # by a parent process or an RLlib runner
         self._unexplained_episodes: float = 0
         self._pooled_until = 0  # the step up to which a RestartCallback does the fitting
@@ -198,17 +199,20 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, reward, terminated, truncated, info
 
     def _adapt_to(self, callers: Callers) -> None:
-        layers = layers_of(callers.outermost)
-        guard_scores(layers, self._shim, callers.in_vec_env)
         if callers.blind_scorer and self.enabled is not False:
             raise RuntimeError(f"Restarted episodes would be scored: {callers.blind_scorer}.")
+        if hasattr(callers.learner, "evaluate_candidates") and self.enabled is not False:
+            logger.warning("ARS learns from evaluate_policy's scores, so VisitedStateReset will restart no episode.")
+        layers = layers_of(callers.outermost)
+        if self._adapted_to == (layers, callers.in_vec_env):
+            return
+        self._adapted_to = layers, callers.in_vec_env
+        guard_scores(layers, self._shim, callers.in_vec_env)
         # A drawn state might lie where a wrapper of the user's ends the episode.
         ours = (VisitedStateReset, RestartShim)
         self._source.unknown_rules = not all(isinstance(each, ours) or keeps_episodes(each) for each in layers[:-1])
         limits = map(simulators.time_limit, layers[: layers.index(self)])
         self._outer_limit = min(limits, default=math.inf)
-        if hasattr(callers.learner, "evaluate_candidates") and self.enabled is not False:
-            logger.warning("ARS learns from evaluate_policy's scores, so VisitedStateReset will restart no episode.")
 
     def _record_visit(self, restarted: bool) -> None:
         stats = self.restart_stats
@@ -220,7 +224,7 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._streak = self._streak + 1 if restarted else 0
         if not self._discounted:
             self._keep_state(1.0)
-        elif not (restarted or self._order.sparse):
+        elif not (restarted or self._order.sparse or (stats.steps - 1) % self._shim.access.stride):
             self._keep_state(thinned_weight(self.gamma**self._time, self._rng))
 
     def _keep_state(self, weight: float) -> None:

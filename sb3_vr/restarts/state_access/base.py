@@ -63,6 +63,8 @@ class StateAccess(ABC):
     observes_anew = True
     #: Whether ``capture`` costs much more than ``features``.
     is_dear = False
+    #: The mixture's pool takes one state in this many, where those in a row are much alike.
+    stride = 1
     labels: Sequence[str] = ()
     #: Simulator steps that restarts have taken, beyond those of the learner.
     replayed_steps = 0

@@ -185,11 +185,11 @@ def find_clocks(access: Copied) -> None:
     found = []
     for name in (name for name, value in whole.items() if abs(value - before[name]) == steps > 2):
         access.clocks, access.clocks_end_episodes = [name], True
-        found += [name] * (failure_of(access) is None)
+        found += [name] * (failure_of(access, ("observation", "reward")) is None)
     access.clocks, access.clocks_end_episodes = found, False
 
 
-def failure_of(access: StateAccess) -> str | None:
+def failure_of(access: StateAccess, compared: tuple[str, ...] = ("observation", "reward", "ended")) -> str | None:
     """Restore a state after another episode, and say how its future differs from the one that it had, if it does."""
     env, space = access.env, deepcopy(access.env.action_space)
     space.seed(0)
@@ -219,6 +219,6 @@ def failure_of(access: StateAccess) -> str | None:
     go_to(env, noise)
     found = _play(access, actions[_TRIAL_STEPS : 2 * _TRIAL_STEPS])
     for number, (old, new) in enumerate(zip(expected, found, strict=False), 1):
-        if wrong := {k: v for name in old for k, v in differences(old[name], new[name], name).items()}:
+        if wrong := {k: v for name in compared for k, v in differences(old[name], new[name], name).items()}:
             return f"{number} steps after a restart, {listed(wrong)}"
     return None

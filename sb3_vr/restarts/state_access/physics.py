@@ -55,6 +55,7 @@ def _changed(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
 class Mujoco(StateAccess):
     """Any ``MujocoEnv``."""
 
+    stride = 3
     observes_anew = False  # a sensor's reading may be one substep old
 
     def __init__(self, env: Any) -> None:

@@ -25,6 +25,7 @@ def test_names_and_defaults_are_those_of_sb3():
     own = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and not p.name.startswith("_")}
     del own["optimizer_class"]  # it gives SB3 a Double DQN baseline, which RLlib's DQN already is
     del own["target_update_interval"]  # DQN's own setting, for which RLlib has its own name
+    del own["backend"]  # RLlib has no fast path
     model = sb3_vr.STILE("MlpPolicy", "CartPole-v1")
     for config, defaults in (
         (SVRDQNConfig(), own),

@@ -1,6 +1,6 @@
 """Rebuild the tables and plots of docs/results.md from the recorded runs in benchmarks/results.
 
-    python benchmarks/results_page.py
+    python benchmarks/results_page.py [STUDY ...]
 
 A study's block lies between ``<!-- study NAME -->`` and ``<!-- end -->``; ``<!-- study NAME against ARM -->`` adds each
 arm's verdict against that one. The text around the blocks is not generated.
@@ -29,7 +29,7 @@ ALL = "All"
 def figure_text(value: float | None) -> str:
     if value is None:  # under two seeds have finished
         return "?"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) > 1 else f"{value:.2f}"
 
 
 def verdicts(summary: dict[str, Any]) -> dict[tuple[str, str], str]:
@@ -100,4 +100,8 @@ def block(match: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(BLOCK.sub(block, PAGE.read_text("utf-8")), "utf-8")
+    wanted = sys.argv[1:]
+    text = BLOCK.sub(
+        lambda match: match[0] if wanted and match["name"] not in wanted else block(match), PAGE.read_text("utf-8")
+    )
+    PAGE.write_text(text, "utf-8")

@@ -18,9 +18,9 @@ from sb3_vr import SVRDQN
 
 ARMS: dict[str, tuple[type[DQN], dict[str, Any]]] = {
     "SB3 DQN": (DQN, {}),
-    "SVRDQN, Adam": (SVRDQN, {"optimizer_class": torch.optim.Adam, "double_q": False}),
-    "SVRDQN, Adam and Double Q": (SVRDQN, {"optimizer_class": torch.optim.Adam}),
-    "SVRDQN": (SVRDQN, {}),
+    "SVRDQN, Adam": (SVRDQN, {"defaults": "dqn", "optimizer_class": torch.optim.Adam, "double_q": False}),
+    "SVRDQN, Adam and Double Q": (SVRDQN, {"defaults": "dqn", "optimizer_class": torch.optim.Adam}),
+    "SVRDQN": (SVRDQN, {"defaults": "dqn"}),
 }
 
 

@@ -32,7 +32,6 @@ def net(*widths: int) -> dict[str, Any]:
 
 
 DQN = {"buffer_size": 20_000, "learning_starts": 1000, "exploration_fraction": 0.01, "learning_rate": 1e-4}
-DQN["target_update_interval"] = 10_000  # given, so that SVRDQN keeps DQN's other defaults
 ACROBOT = DQN | {"batch_size": 128, "gradient_steps": -1, "target_update_interval": 250} | net(256, 256)
 WORKS = {
     "dqn-cartpole": Work("DQN", "CartPole-v1", 2000, 12_000, DQN | net(64, 64)),
@@ -74,6 +73,7 @@ def build(work: Work, arm: str) -> Any:
         cls = getattr(import_module("sbx" if arm == "SBX" else "stable_baselines3"), work.algorithm)
     else:
         cls = getattr(import_module("sb3_vr"), "STILE" if arm == "STILE" else "SVRDQN")
+        settings |= {} if arm == "STILE" else {"defaults": "dqn"}
     if arm in ("Adam", "Double Q"):
         settings |= {"optimizer_class": "torch.optim.Adam", "double_q": arm == "Double Q"}
     return cls(policy, env, seed=0, device="cpu", **settings)

@@ -20,7 +20,7 @@ OFF = {"learning_starts": 16, "batch_size": 8, "target_update_interval": 20, "bu
 UNCORRECTED = {"optimizer_class": SVRGAdam, "optimizer_kwargs": {"correction": 0, "snapshot_every": 4}}
 OURS = {
     "STILE": (PPO, STILE, {"nu": 0}, {}),
-    "SVRDQN": (DQN, SVRDQN, {"double_q": False, "optimizer_class": torch.optim.Adam}, {}),
+    "SVRDQN": (DQN, SVRDQN, {"defaults": "dqn", "double_q": False, "optimizer_class": torch.optim.Adam}, {}),
     "SVRGAdam in DQN": (DQN, DQN, {}, UNCORRECTED),
     "SVRGAdam in PPO": (PPO, PPO, {}, {"optimizer_class": SVRGAdam, "optimizer_kwargs": {"correction": 0}}),
 }

@@ -4,6 +4,7 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
   policy: CnnPolicy
+  defaults: dqn
   # From the thesis: 40M frames, with epsilon falling over the first million, and 160 evaluations of 100 games.
   n_timesteps: 10000000
   batch_size: 512

@@ -54,4 +54,3 @@ atari:
   learning_rate: lin_2.5e-4
   clip_range: lin_0.1
   ent_coef: 0.01
-  stitching: false

@@ -10,12 +10,14 @@ Hopper-v5: &thesis
   horizon: 1000
   store_size: 2048
   threshold: 0.1
+  stitching: true
   metric: linf  # the better of the thesis's two tests; the other is l2
   # Our additions, switched off.
   store_best: 0
   synthesis_interval: 2048
   imitation_reward: survival
   credit: none
+  standardize: false
   # The thesis does not give these.
   n_timesteps: 1000000
   normalize: true

@@ -69,6 +69,14 @@ def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
     return observations.reshape(len(observations), -1).astype(np.float32)
 
 
+def encode_one(space: spaces.Space, value: Any) -> np.ndarray:
+    """One observation or action of any nesting, as (1, size)."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        return np.hstack([encode_one(space[key], value[key]) for key in keys])  # type: ignore[index]
+    return encode_states(space, np.asarray(value)[None])
+
+
 def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
     """A batch of actions, as the env received them, as (n, size) float32 within [-1, 1]."""
     encoded = encode_states(space, actions)
@@ -80,8 +88,8 @@ def encode_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
 
 def encoded_size(space: spaces.Space) -> int:
     """Without ``space.sample()``, which would move a seeded space's generator."""
-    if isinstance(space, spaces.Dict):
-        return sum(map(encoded_size, space.values()))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(encoded_size, space.values() if isinstance(space, spaces.Dict) else space))
     if space.shape is None:
-        raise ValueError(f"STILE, like PPO, does not take {space}: wrap the env in gymnasium's FlattenObservation.")
+        raise ValueError(f"{space} holds no array: drop it with gymnasium's FilterObservation, or use MiniGridView.")
     return encode_states(space, np.zeros((1, *space.shape), space.dtype)).shape[1]

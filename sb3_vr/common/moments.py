@@ -10,6 +10,10 @@ class Moments:
         self.table = np.zeros((3, columns))
 
     @property
+    def count(self) -> int:
+        return int(self.table[0, 0])
+
+    @property
     def mean(self) -> np.ndarray:
         return self.table[1]
 

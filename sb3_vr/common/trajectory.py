@@ -1,5 +1,6 @@
 """The steps of an episode, as arrays."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,4 +50,12 @@ class Trajectory:
             actions=np.concatenate([self.actions, later.actions]),
             rewards=np.concatenate([self.rewards, later.rewards]),
             first=self.first,
+        )
+
+
+def require_finite(trajectories: Iterable[Trajectory]) -> None:
+    if not all(np.isfinite(each.states).all() and np.isfinite(each.rewards).all() for each in trajectories):
+        raise ValueError(
+            "An observation or reward is not finite (NaN or infinity), so these steps were not used. "
+            "VecCheckNan finds the step."
         )

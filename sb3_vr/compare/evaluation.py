@@ -15,9 +15,11 @@ from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from sb3_vr.common.masks import heeding_masks, random_action
 from sb3_vr.common.randomness import random_streams_kept, seed_random_streams
 from sb3_vr.common.wrappers import layers_of
 from sb3_vr.compare.study import Evaluation, as_list
+from sb3_vr.credit.redistribute import RedistributeReward
 from sb3_vr.restarts.wrapper import VisitedStateReset
 
 # Ends the episodes of an env that has no time limit: Atari's usual 30 minutes, in agent steps.
@@ -80,7 +82,7 @@ def _is_part_of_agent(wrapper: Any, env: gym.Env) -> bool:
     """Whether ``wrapper`` changes what the policy sees or does, rather than rewards, starts or episode ends."""
     tap = _Tap(env)
     with _wrap(tap, [wrapper]) as outer:
-        if isinstance(outer, VisitedStateReset):
+        if isinstance(outer, VisitedStateReset | RedistributeReward):
             return False
         if isinstance(outer, gym.ObservationWrapper | gym.ActionWrapper):
             return True
@@ -90,7 +92,7 @@ def _is_part_of_agent(wrapper: Any, env: gym.Env) -> bool:
         outer.reset(seed=0)
         for _ in range(_PROBE_STEPS):
             tap.passed.clear()
-            action = outer.action_space.sample()
+            action = random_action(outer)
             observation, _, terminated, truncated, _ = outer.step(copy.deepcopy(action))
             if len(tap.passed) != 1 or not data_equivalence(tap.passed[0], (action, observation), exact=True):
                 return True
@@ -104,7 +106,7 @@ def _moves_the_start(wrappers: list[Any], make_env: Callable[[], gym.Env]) -> bo
     tap = _Tap(make_env())
     with _wrap(tap, wrappers) as outer, make_env() as bare:
         outer.reset(seed=0)
-        outer.step(outer.action_space.sample())
+        outer.step(random_action(outer))
         action, observation = tap.passed[0]
         repeats = []
         for _ in range(2):
@@ -175,7 +177,7 @@ class Evaluator:
             )
         self._env.seed(self._seed_for(0))
         observation: Any = self._env.reset()
-        self._model.predict(observation)
+        heeding_masks(self._model, self._env).predict(observation)
 
     def _seed_for(self, *purpose: int) -> int:
         """The same for every arm, and unrelated to the seeds of the training envs."""
@@ -204,9 +206,10 @@ class Evaluator:
         observation: Any = self._env.reset()
         for keeper in self._keepers[at_most:]:
             keeper.finished = True
+        player = heeding_masks(self._model, self._env)
         state, starts, steps = None, np.ones(self._env.num_envs, dtype=bool), 0
         while steps < self._step_limit and not all(keeper.finished for keeper in self._keepers):
-            action, state = self._model.predict(observation, state, starts, self._deterministic)
+            action, state = player.predict(observation, state, starts, self._deterministic)
             observation, _, starts, _ = self._env.step(action)
             steps += 1
         return [keeper.score for keeper in self._keepers[:at_most]]
@@ -233,7 +236,7 @@ class Evaluator:
                 env.reset(seed=seed + episode)
                 done, steps = False, 0
                 while not done and steps < self._step_limit:
-                    _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                    _, reward, terminated, truncated, _ = env.step(random_action(env))
                     total, done, steps = total + float(reward), terminated or truncated, steps + 1
         return total / RANDOM_EPISODES
 

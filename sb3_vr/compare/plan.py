@@ -129,7 +129,9 @@ def _with_full_name(wrapper: Any) -> Any:
     if "." in str(wrapper):
         return wrapper
     return "sb3_vr." + checks.choice(
-        "wrapper", wrapper, ("EpisodicReward", "MaskedReward", "MiniGridView", "VisitedStateReset")
+        "wrapper",
+        wrapper,
+        ("EpisodicReward", "MaskedReward", "MiniGridView", "RedistributeReward", "VisitedStateReset"),
     )
 
 

@@ -1,126 +1,193 @@
-"""Share a reward that comes only at an episode's end among the episode's steps.
+"""Pay a late reward in advance, and settle where the payment comes.
 
-A step's reward is modelled as linear in its state, its action and their squares, with a prize for terminating, and
-fitted by ridge regression of episode returns on those terms' sums. Where the last state explains the returns, as in a
-goal task, the reward belongs at the end and stays there: spreading it would pay for loops.
+Each step gets its own reward and an advance. The step with the payment gives back the advances since the last one, so
+every episode's total stands, whatever the model. Held-out error chooses who sets the advance: the exact fit, the
+network, or no one, where the payment's own step explains it as well.
 """
 
 from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
+from sb3_vr.common.arrays import grouped, ungrouped
 from sb3_vr.common.moments import Moments
 from sb3_vr.common.trajectory import Trajectory
+from sb3_vr.credit.exact import CLEARLY_LESS, ExactFit
+from sb3_vr.credit.network import RewardNetwork
+from sb3_vr.credit.payments import Payments
+from sb3_vr.credit.spans import Span, SpanStore, stacked, step_rows
 
-_EPISODES_KEPT = 256
-_MIN_EPISODES = 4
-_RIDGES = 10.0 ** np.arange(-7, 1)
-
-
-def _inputs(steps: Trajectory) -> np.ndarray:
-    return np.hstack([(steps.states[:-1] + steps.states[1:]) / 2, steps.actions], dtype=np.float64)
-
-
-def step_sums(steps: Trajectory) -> np.ndarray:
-    """The count of steps, and the sums of the inputs and of their squares. These add up over an episode's parts."""
-    inputs = _inputs(steps)
-    return np.concatenate([[len(steps)], inputs.sum(axis=0), np.square(inputs).sum(axis=0)])
-
-
-def ridge(terms: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights at the ridge with the least leave-one-out error, and that mean squared error."""
-    left, singular, right = np.linalg.svd(terms, full_matrices=False)
-    power = singular**2
-    projected, leverage = left.T @ targets, left**2
-    fits = []
-    for penalty in _RIDGES * max(power.sum() / len(terms), 1e-12):
-        kept = power / (power + penalty)
-        errors = (targets - left @ (kept * projected)) / np.maximum(1 - leverage @ kept, 1e-12)
-        fits.append((float(np.mean(errors**2)), penalty))
-    error, penalty = min(fits)
-    return right.T @ (singular / (power + penalty) * projected), error
+# The exact fit takes this many of the latest spans, and is made anew when this share of them is new.
+_FEWEST_SPANS, _MOST_SPANS, _NEW_SHARE = 4, 512, 0.03
+# The network rests while the exact fit leaves under this share of what the spans' lengths and starts do not explain.
+_SUFFICES = 0.03
+# The network is judged on this many payments, each predicted before it was trained on.
+_FEWEST_TRIALS, _MOST_TRIALS = 8, 64
+_ROUNDING = 1e-8
+_EVEN_SPANS = 10
 
 
-class ReturnCredit:
-    """:param mode: ``"model"``, ``"even"`` or ``"none"``"""
+class Ledger:
+    """The advances that each open episode has had since its last payment."""
 
-    def __init__(self, mode: str, state_size: int, action_size: int) -> None:
-        self.mode = mode
-        self.inputs = Moments(state_size + action_size)
-        # Each is an episode's step sums, last state, whether it terminated, and return.
-        self.episodes: deque[np.ndarray] = deque(maxlen=_EPISODES_KEPT)
-        self.paid_early = False
-        self.active = False
+    def __init__(self) -> None:
+        self.owed: dict[Hashable, float] = {}
+
+    def pay(self, key: Hashable, rewards: Iterable[float], advances: Iterable[float], closes: Iterable[bool]) -> list:
+        owed, paid = self.owed.pop(key, 0.0), []
+        for reward, advance, settles in zip(rewards, advances, closes, strict=True):
+            paid.append(reward - owed if settles else reward + advance)
+            owed = 0.0 if settles else owed + advance
+        if owed:
+            self.owed[key] = owed
+        return paid
+
+
+class RewardModel:
+    """:param even: advance the same at each step, as a control"""
+
+    def __init__(self, state_size: int, action_size: int, rng: np.random.Generator, even: bool = False) -> None:
+        self.sizes, self.even = (state_size, action_size), even
+        self.rows = Moments(state_size + action_size)
+        self.payments, self.store = Payments(), SpanStore()
+        self.payer: ExactFit | RewardNetwork | _EvenShares | None = None
         self.error_share = 1.0
-        self._state_size = state_size
-        self._weights = np.zeros(1 + 2 * (state_size + action_size))
-        self._prize = 0.0
-        self._centre, self._scale = self.inputs.mean.copy(), self.inputs.std
+        self.rng = rng
+        self._exact: ExactFit | None = None
+        self._network: RewardNetwork | None = None
+        self._trials: deque[np.ndarray] = deque(
+            maxlen=_MOST_TRIALS
+        )  # squared misses of the simpler fit and the network
+        self._unfitted = self._untrained = 0  # spans, and steps
+        self._variance = self._power = 1.0
 
     @property
-    def watching(self) -> bool:
-        """False for good once a reward has come before an episode's end."""
-        return self.mode != "none" and not self.paid_early
+    def active(self) -> bool:
+        return self.payer is not None
 
-    def watch(self, steps: Trajectory) -> None:
-        self.paid_early |= bool(steps.rewards[: len(steps) - steps.ended].any())
-        if self.watching:
-            self.inputs.update(_inputs(steps))
+    @property
+    def is_late(self) -> bool:
+        """Whether there are payments to fit."""
+        return self._exact is not None
 
-    def add_episode(self, sums: np.ndarray, last: Trajectory) -> None:
-        self.episodes.append(np.concatenate([sums, last.states[-1], [last.terminated, last.rewards[-1]]]))
+    def figures(self) -> dict[str, float]:
+        """For the log."""
+        if self._exact is None:
+            return {}
+        kind = 2 if isinstance(self.payer, RewardNetwork) else int(self.active)
+        return {"model": kind, "error": self.error_share}
 
-    def _standardised(self, sums: np.ndarray) -> np.ndarray:
-        """Step sums, as if taken of the standardised inputs ``z`` and of ``(z² - 1) / 2``."""
-        count, (first, second) = sums[..., :1], np.split(sums[..., 1:], 2, axis=-1)
-        squares = (second - 2 * self._centre * first + count * self._centre**2) / self._scale**2
-        return np.concatenate([count, (first - count * self._centre) / self._scale, (squares - count) / 2], axis=-1)
+    def advances(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        return np.zeros(len(states)) if self.payer is None else self.payer.advances(states, actions, next_states)
 
-    def fit(self) -> None:
-        self.active = self.watching and self.mode == "even"
-        if not self.watching or len(self.episodes) < _MIN_EPISODES:
+    def closes(self, steps: Trajectory) -> np.ndarray:
+        closes = self.payments.stand_out(steps.rewards)
+        closes[-1] |= steps.ended
+        return closes
+
+    def paid(self, chunks: Sequence[tuple[Hashable, Trajectory]], ledger: Ledger) -> np.ndarray:
+        """The rewards of these chunks of episodes, laid end to end."""
+        columns = zip(*((each.states[:-1], each.actions, each.states[1:]) for _, each in chunks), strict=True)
+        advances, paid = iter(self.advances(*map(np.concatenate, columns)).tolist()), []
+        for key, chunk in chunks:
+            if chunk.first:
+                ledger.owed.pop(key, None)
+            paid += ledger.pay(key, chunk.rewards.tolist(), islice(advances, len(chunk)), self.closes(chunk).tolist())
+        return np.array(paid, np.float32)
+
+    def learn(self, chunks: Sequence[tuple[Hashable, Trajectory]]) -> None:
+        """Take in chunks of episodes, each with a key that joins it to its episode's other chunks."""
+        self.payments.observe(np.concatenate([chunk.rewards for _, chunk in chunks]))
+        rows = [step_rows(chunk.states[:-1], chunk.actions, chunk.states[1:]) for _, chunk in chunks]
+        self.rows.update(np.concatenate(rows))
+        new: list[Span] = []
+        for (key, chunk), own_rows in zip(chunks, rows, strict=True):
+            new += self.store.cut(key, chunk, own_rows, self.closes(chunk), self.payments.usual)
+        self._untrained += sum(map(len, rows))
+        if not new:
             return
-        table = np.array(self.episodes)
-        sums, returns = table[:, : len(self._weights)], table[:, -1]
-        if self.mode == "even":
-            self._weights[0] = returns[-10:].sum() / sums[-10:, 0].sum()
+        self._try_on(new[-_MOST_TRIALS:])
+        self.payments.note_late(np.array([span.payment for span in new]))
+        self.store.keep(new, all_that_fit=self.payments.come_late)
+        self._unfitted += len(new)
+        if self._unfitted >= _NEW_SHARE * min(len(self.store.spans), _MOST_SPANS):
+            self._fit()
+        if self._network_is_needed():
+            self._network = self._network or RewardNetwork(self.rows, self.rng)
+            self._network.train([span for span in self.store.spans if len(span.rows)], self._untrained)
+        else:
+            self._trials.clear()
+        self._untrained = 0
+        self.choose()
+
+    def _fit(self) -> None:
+        self._unfitted, spans = 0, list(self.store.spans)[-_MOST_SPANS:]
+        payments = np.array([span.payment for span in spans])
+        if len(spans) < _FEWEST_SPANS or not self.payments.come_late:
+            self._exact = None
             return
-        self._centre, self._scale = self.inputs.mean.copy(), self.inputs.std
-        per_step = self._standardised(sums)
-        terminated = table[:, -2:-1]
-        last = (table[:, len(self._weights) : -2] - self._centre[: self._state_size]) / self._scale[: self._state_size]
-        ending = np.hstack([np.ones_like(terminated), terminated, last, last * terminated])
-        if len(np.unique(returns)) <= 3 and not _follows_length(returns, sums[:, 0]):
-            return  # win, draw or loss
-        # As large as a sum over steps, so that the ridge does not push the prize out onto the way to it.
-        # Where all episodes end alike at one length, no data tell a prize from a wage.
-        length = sums[:, 0].mean() * bool(np.ptp(sums[:, 0]) or np.ptp(terminated))
-        weights, error = ridge(np.hstack([per_step, terminated * length]), returns)
-        self._weights, self._prize = weights[:-1], weights[-1] * length
-        ending_error = ridge(ending, returns)[1]
-        self.error_share = error / max(returns.var(), 1e-12)
-        self.active = error < ending_error or ending_error > 0.25 * returns.var()
+        table = stacked(spans)
+        self._exact = ExactFit(table, self.rows)
+        self._power = float(np.mean(payments**2 / table.length))
+        self._variance = float(np.mean((payments - payments.mean()) ** 2 / table.length))
 
-    def predicted(self, steps: Trajectory) -> np.ndarray:
-        linear, quadratic = np.split(self._weights[1:], 2)
-        z = (_inputs(steps) - self._centre) / self._scale
-        rewards = self._weights[0] + z @ linear + (z * z - 1) @ quadratic / 2
-        rewards[-1] += self._prize * steps.terminated
-        return rewards
+    def _network_is_needed(self) -> bool:
+        exact = self._exact
+        if exact is None or self.even:
+            return False
+        return exact.error > _SUFFICES * exact.error_unseen + _ROUNDING * self._power
 
-    def rewards(self, steps: Trajectory, episode_sums: np.ndarray | None = None) -> np.ndarray:
-        """The steps' shares. Those of an ended episode also split what the model missed, so that its return stands.
+    def _try_on(self, spans: list[Span]) -> None:
+        if self._exact and self._network and self._network_is_needed():
+            table = stacked(spans)
+            guesses = self._exact.payments(table), self._network.payments(spans)
+            self._trials.extend(np.transpose((np.array(guesses) - table.payment) ** 2 / table.length))
 
-        :param episode_sums: the step sums of the whole episode, if ``steps`` end it
-        """
-        if episode_sums is None and steps.first and steps.ended:
-            episode_sums = step_sums(steps)
-        if episode_sums is None:
-            return self.predicted(steps)
-        missed = steps.rewards[-1] - self._prize * steps.terminated - self._standardised(episode_sums) @ self._weights
-        return self.predicted(steps) + missed / episode_sums[0]
+    def choose(self) -> None:
+        """Settle who sets the advances."""
+        exact, self.payer = self._exact, None
+        if exact is None:
+            return
+        error = exact.error
+        if self.even:
+            self.payer = _EvenShares(stacked(list(self.store.spans)[-_EVEN_SPANS:]))
+        elif (
+            len(self._trials) >= _FEWEST_TRIALS
+            and (misses := np.mean(self._trials, axis=0))[1] < CLEARLY_LESS * misses[0]
+        ):
+            self.payer, error = self._network, misses[1]
+        elif exact.pays:
+            self.payer = exact
+        self.error_share = float(error / max(self._variance, 1e-12))
+
+    def forget_open(self, keep: Iterable[Hashable] = ()) -> None:
+        """Drop the episodes that would go on with a gap."""
+        self.store.open = {key: self.store.open[key] for key in keep if key in self.store.open}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """As plain arrays. Spans still open are left out."""
+        network = self._network.model.state() | {"units": self._network.units.copy()} if self._network else {}
+        own = {"rows": self.rows.table.copy(), "payments": self.payments.table.copy(), "trials": np.array(self._trials)}
+        return own | ungrouped({"spans": self.store.state(), "network": network})
+
+    def load(self, state: dict[str, np.ndarray]) -> None:
+        self.rows.table, self.payments.table = state["rows"].copy(), state["payments"].copy()
+        self._trials = deque(state["trials"].copy(), _MOST_TRIALS)
+        self.store, self._network = SpanStore(), None
+        self.store.load(grouped(state, "spans"))
+        if network := grouped(state, "network"):
+            self._network = RewardNetwork(self.rows, self.rng)
+            self._network.units = network.pop("units").copy()
+            self._network.model.load(network)
+        self._fit()
+        self.choose()
 
 
-def _follows_length(returns: np.ndarray, lengths: np.ndarray) -> bool:
-    """Whether each step pays the same. Episodes that all last to the time limit then have just one return."""
-    return bool(returns.all() and np.allclose(returns / lengths, returns[0] / lengths[0]))
+class _EvenShares:
+    def __init__(self, spans: Span) -> None:
+        self._wage = spans.payment.sum() / spans.length.sum()
+
+    def advances(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        return np.full(len(states), self._wage)

@@ -14,9 +14,10 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor
 
-from sb3_vr.dqn import td
+from sb3_vr.dqn import masks, td
 from sb3_vr.dqn.updates import FastUpdate, Rows, TorchUpdate, split, why_not_fast
 from sb3_vr.fast.cuda_graph import ReplayedCall
+from sb3_vr.fast.units import standardised
 from sb3_vr.svrg.buffers import bystander, draws_any_number
 from sb3_vr.svrg.rule import take_noise
 from sb3_vr.svrg.snapshot_size import row_cost, snapshot_size
@@ -38,6 +39,10 @@ class Job(NamedTuple):
     longest_block: int
     inner_batch_size: int
     before_draws: Callable[[], None]
+    advantage_learning: float
+    masked: bool
+    value_unit: float  # of the online network's outputs
+    frame: np.ndarray | None  # of its inputs
 
 
 class QLearner:
@@ -53,6 +58,7 @@ class QLearner:
         # For each update to come: its rows, or None if they are drawn when it is made.
         self._block: deque[Rows | None] = deque()
         self._mean_gradient: Tensor | None = None
+        self._corrects = False  # whether the block has a snapshot
         self._batches_in_mean = torch.zeros((), device=model.device)  # a tensor, so that a captured graph sees it
         kind = "cpu" if model.device.type == "cpu" else "cuda"
         self._values = values = get_flattened_obs_dim(model.observation_space)
@@ -68,7 +74,7 @@ class QLearner:
         """Make ``updates`` updates, and return their mean loss. A block may run on into ``later_updates`` more."""
         if not updates:
             return math.nan
-        if self._block and job != self._job:
+        if self._block and (job[:-1] != self._job[:-1] or job.frame is not self._job.frame):
             self._block.clear()
         self._job = job
         step = (
@@ -99,14 +105,14 @@ class QLearner:
 
     def _step(self, rows: Rows) -> Tensor:
         noise = None
-        if self._mean_gradient is not None:
+        if self._corrects and self._mean_gradient is not None:
             self._batches_in_mean += 1
             at_snapshot = self.update.gradient_at_snapshot(rows)
             noise = take_noise(at_snapshot, self._mean_gradient, self._batches_in_mean.reciprocal())
         return td.huber_loss(self.update.step(rows, noise), rows.weights)
 
     def _replayed_step(self, rows: Rows) -> Tensor:
-        constants = (len(rows.targets), self.model.max_grad_norm)
+        constants = (len(rows.targets), self.model.max_grad_norm, self._corrects)
         if constants not in self._replayed:
             self._replayed = {constants: ReplayedCall(lambda *fields: self._step(Rows(*fields)))}
         return self._replayed[constants](*rows)
@@ -147,8 +153,12 @@ class QLearner:
                 self._block.extend(self._draw(job.buffer, count, job.batch_size).split(job.batch_size))
         else:
             self._block.extend([None] * length)
-        if self._rule == "default":
-            self._take_snapshot(length, job.batch_size)
+        svrg = self.update.svrg
+        if svrg and self._rule == "default":
+            self._corrects = svrg.pauses.review(svrg.variance, svrg.settings)
+            svrg.pauses.count(len(self._block), svrg.variance)
+            if self._corrects:
+                self._take_snapshot(length, job.batch_size)
 
     def _take_snapshot(self, length: int, batch_size: int) -> None:
         assert self.update.settings is not None
@@ -173,19 +183,39 @@ class QLearner:
 
     def _draw(self, buffer: ReplayBuffer, count: int, rows_in_mean: int | None = None) -> Rows:
         """:param rows_in_mean: how many rows share the loss, where these are not one minibatch"""
-        model, update = self.model, self.update
+        model, update, job = self.model, self.update, self._job
         assert isinstance(model.action_space, spaces.Discrete)
-        sample = buffer.sample(count, env=model.get_vec_normalize_env())
-        parts = split(sample.next_observations, self._rows_per_pass) if rows_in_mean else [sample.next_observations]
+        normalizer, own_masks, next_masks = model.get_vec_normalize_env(), None, None
+        if job.masked:
+            sample, own_masks, next_masks = masks.sample(buffer, count, normalizer)
+        else:
+            sample = buffer.sample(count, env=normalizer)
+
+        def values(network: Callable[[Any], Tensor], observations: Any) -> Tensor:
+            parts = split(observations, self._rows_per_pass) if rows_in_mean else [observations]
+            return torch.cat(list(map(network, parts)))
+
+        def for_online(observations: Any) -> Any:
+            return observations if job.frame is None else standardised(model.observation_space, observations, job.frame)
+
+        chooser = values(update.online_values, for_online(sample.next_observations)) if job.double_q else None
         targets = td.td_targets(
             sample.rewards,
             sample.dones,
-            self._job.gamma if sample.discounts is None else sample.discounts,
-            torch.cat([update.target_values(part) for part in parts]),
-            torch.cat([update.online_values(part) for part in parts]) if self._job.double_q else None,
+            job.gamma if sample.discounts is None else sample.discounts,
+            td.allowed(values(update.target_values, sample.next_observations), next_masks),
+            None if chooser is None else td.allowed(chooser, next_masks),
         )
+        if job.advantage_learning:
+            own = values(update.target_values, sample.observations)
+            gaps = td.action_gaps(own, td.allowed(own, own_masks), sample.actions, job.value_unit)
+            targets += job.advantage_learning * gaps
         weights = td.action_mask(sample.actions, int(model.action_space.n))
-        rows = Rows(sample.observations, targets.float(), weights.div_((rows_in_mean or count) * len(targets) / count))
+        rows = Rows(
+            for_online(sample.observations),
+            targets.float() / job.value_unit,
+            weights.div_((rows_in_mean or count) * len(targets) / count),
+        )
         if rows_in_mean and isinstance(buffer, HerReplayBuffer):  # its real rows come first, the relabelled after
             return rows.take(torch.as_tensor(np.random.permutation(len(targets)), device=model.device))
         return rows

@@ -1,6 +1,8 @@
 """Double DQN with SVRGAdam."""
 
+import math
 import pkgutil
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -14,13 +16,16 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_vr.common import checks, settings
-from sb3_vr.common.features import has_image
+from sb3_vr.common import arrays, checks, masks, settings
 from sb3_vr.common.names import public
 from sb3_vr.common.signatures import arguments_of
+from sb3_vr.dqn import masks as stored_masks
+from sb3_vr.dqn.defaults import OFF, own_defaults, own_policy_kwargs
 from sb3_vr.dqn.learner import Job, QLearner
 from sb3_vr.dqn.returns import GapMarker, with_returns
+from sb3_vr.dqn.units import ReplayUnits
 from sb3_vr.fast.model import BACKEND, FastModel, checked_env
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.svrg.optimizer import SVRGOptimizer
 from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.svrg.snapshot_size import check_snapshot_size
@@ -28,6 +33,7 @@ from sb3_vr.svrg.svrg_adam import SVRGAdam
 
 SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
 _PREDICT = DQN.predict
+_UNITS = "units_state"
 
 
 def _train_freq(name: str, value: Any) -> Any:
@@ -61,6 +67,10 @@ _RULES: dict[str, settings.Check] = {
     "exploration_initial_eps": settings.share,
     "exploration_final_eps": settings.share,
     "double_q": checks.flag,
+    "standardize": checks.flag,
+    "target_average": settings.count,
+    "advantage_learning": partial(checks.number, low=0, high=0.99),
+    "use_masking": checks.flag,
     "backend": BACKEND,
     "inner_batch_size": settings.batch,
     "optimizer_class": settings.optional(_optimizer_class),
@@ -96,8 +106,12 @@ class SVRDQN(FastModel, DQN):
 
     :param policy: as for ``DQN``
     :param env: as for ``DQN``, with Discrete actions
-    :param target_update_interval: if given, DQN's defaults hold for all else. Left out on observations without
-        images, it is 250 for each env, ``learning_rate`` defaults to 1e-3, and ``n_steps`` to 3.
+    :param defaults: what holds for the settings that are not given: our ``"own"`` values, or those of ``"dqn"``, with
+        the next three switched off
+    :param standardize: learn as under VecNormalize, with a network in raw units
+    :param target_average: the target network averages the weights over about this many updates; 0 copies them
+    :param advantage_learning: the share of an action's disadvantage that is added to its target, from 0 to 0.99
+    :param use_masking: take only the actions that the env's ``action_masks()`` allows
     :param double_q: let the online network choose the next action, and the target network value it
     :param optimizer_class: SVRGAdam by default; ``torch.optim.Adam``, or that name, gives the Double DQN baseline
     :param rule: ``"default"``, or ``"thesis"`` for Algorithm 3.1 on each batch of ``batch_size`` rows
@@ -116,13 +130,21 @@ class SVRDQN(FastModel, DQN):
     # Until then, settings may also come through policy_kwargs, as in a stock model.
     _settings_gathered = False
     _gaps: GapMarker | None = None
+    standardize: bool
+    target_average: int
+    advantage_learning: float
+    _masks: tuple[Any, np.ndarray] | None = None  # the observations that they were last read at, and the masks
 
     def __init__(
         self,
         policy: str | type[DQNPolicy],
         env: GymEnv | str | None,
         *args: Any,
-        target_update_interval: int | None = None,
+        defaults: str = "own",
+        standardize: bool | None = None,
+        target_average: int | None = None,
+        advantage_learning: float | None = None,
+        use_masking: bool = False,
         double_q: bool = True,
         optimizer_class: type[torch.optim.Optimizer] | str | None = None,
         rule: str = SVRGSettings.rule,
@@ -144,9 +166,18 @@ class SVRDQN(FastModel, DQN):
                 f"SVRDQN needs a Discrete action space, and this env has {space}. For continuous "
                 "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
             )
-        if target_update_interval is not None:
-            kwargs["target_update_interval"] = target_update_interval
+        checks.choice("defaults", defaults, ("own", "dqn"))
+        if kwargs.get("target_update_interval", 0) is None:
+            del kwargs["target_update_interval"]
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
+        additions = {
+            "standardize": standardize,
+            "target_average": target_average,
+            "advantage_learning": advantage_learning,
+        }
+        additions = {name: value for name, value in additions.items() if value is not None}
+        vars(self).update(OFF | additions)  # a file that lacks them keeps its behaviour
+        self.use_masking = use_masking
         self.double_q = double_q
         self.optimizer_class = optimizer_class
         self.rule = rule
@@ -158,17 +189,11 @@ class SVRDQN(FastModel, DQN):
         self.inner_batch_size = inner_batch_size
         self.backend = backend
         if _init_setup_model:
-            given = {*list(arguments_of(DQN))[: 2 + len(args)], *kwargs}
-            if "target_update_interval" not in given and not has_image(self.observation_space):
-                vars(self).update({name: value for name, value in self._vector_defaults().items() if name not in given})
+            given = {*list(arguments_of(DQN))[: 2 + len(args)], *kwargs, *additions}
+            if defaults == "own":
+                vars(self).update({name: value for name, value in own_defaults(self).items() if name not in given})
+                self.policy_kwargs = self.policy_kwargs | own_policy_kwargs(self)
             self._setup_model()
-
-    def _vector_defaults(self) -> dict[str, Any]:
-        """DQN's own defaults suit Atari, and learn little in a small task's budget."""
-        plain_buffer = self.replay_buffer_class is None and not self.optimize_memory_usage
-        # SB3 has n-step returns for no other kind of buffer.
-        n_steps = 3 if plain_buffer and not isinstance(self.observation_space, spaces.Dict) else 1
-        return {"learning_rate": 1e-3, "target_update_interval": 250 * self.n_envs, "n_steps": n_steps}
 
     def _setup_model(self) -> None:
         vars(self).update(settings.cleaned(vars(self), _RULES))
@@ -186,7 +211,10 @@ class SVRDQN(FastModel, DQN):
             raise ValueError(f"buffer_size={self.buffer_size:,} does not fit in memory: lower it. {error}") from error
         finally:
             self.policy_kwargs = given
-        self._calls_at_last_update = self._n_calls
+        self._calls_at_last_update, self._updates_at_target = self._n_calls, self._n_updates
+        self._units = ReplayUnits(self.policy)
+        if text := vars(self).pop(_UNITS, None):
+            self._units.load(arrays.from_text(text))
         self._settings_gathered, self._returns = True, (self.n_steps, self.gamma)
         optimizer = self.policy.optimizer
         if isinstance(optimizer, SVRGOptimizer) and optimizer.settings.rule == "default":
@@ -254,15 +282,63 @@ class SVRDQN(FastModel, DQN):
         return min(self._steps_to_target_update() - 1, self.replay_buffer.size() // 20) // self.train_freq.frequency
 
     def _on_step(self) -> None:
-        if self._engine is not None and self._steps_to_target_update() == 1:
+        if self._steps_to_target_update() > 1:
+            return super()._on_step()
+        if self._engine is not None:
             self._engine.discard_block()
-        super()._on_step()
+        updates, self._updates_at_target = self._n_updates - self._updates_at_target, self._n_updates
+        share = -math.expm1(-updates / self.target_average) if self.target_average else 1
+        with replaced(self, "tau", self.tau * share):
+            super()._on_step()
+
+    def _current_masks(self) -> np.ndarray:
+        assert self.env is not None
+        if self._masks is None or self._masks[0] is not self._last_obs:
+            self._masks = self._last_obs, masks.current_masks(self.env)
+        return self._masks[1]
+
+    def _store_transition(
+        self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
+    ) -> None:
+        if self.use_masking:
+            assert self.env is not None
+            before, self._masks = self._current_masks(), (new_obs, masks.current_masks(self.env))
+            stored_masks.prepare(replay_buffer)
+            stored_masks.store(replay_buffer, before, self._masks[1], dones)
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """As in DQN. With ``action_masks``, among the actions that they allow."""
+        if action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        tensor, is_batch = self.policy.obs_to_tensor(observation)
+        self.policy.set_training_mode(False)
+        with torch.no_grad():
+            values = self.q_net(tensor).cpu().numpy()
+        if not deterministic and np.random.rand() < self.exploration_rate:
+            values = self.action_space.np_random.random(values.shape)
+        actions = np.where(np.reshape(action_masks, values.shape), values, -np.inf).argmax(axis=1)
+        return actions if is_batch else actions.squeeze(0), state
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """DQN's ε-greedy action, without the checks that ``predict`` makes on a stranger's observations."""
-        stock = self._engine is not None and type(self).predict is _PREDICT and "predict" not in vars(self)
+        if self.use_masking:
+            with replaced(
+                self, "exploration_rate", 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+            ):
+                actions = self.predict(self._last_obs, action_masks=self._current_masks())[0]
+            return actions, actions
+        unaltered = type(self).predict is SVRDQN.predict and DQN.predict is _PREDICT
+        stock = self._engine is not None and unaltered and "predict" not in vars(self)
         greedy = stock and self.num_timesteps >= learning_starts and self._engine.update.greedy()
         if not greedy:
             return super()._sample_action(learning_starts, action_noise, n_envs)
@@ -282,13 +358,24 @@ class SVRDQN(FastModel, DQN):
             learner.discard_block()
         assert self.replay_buffer is not None
         sizes = self.snapshot_every, self.inner_batch_size
-        job = Job(self.replay_buffer, batch_size, self.gamma, self.n_steps, self.double_q, *sizes, self._mark_gaps)
-        loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
+        if self.use_masking:
+            stored_masks.prepare(self.replay_buffer)
+        if self.standardize and gradient_steps and self._units.is_due(self._n_updates):
+            learner.discard_block()
+            self._units.follow(self, batch_size, self._n_updates)
+        with self._units.standardised(self) if self.standardize else nullcontext((None, 1.0)) as (frame, value_unit):
+            job = Job(
+                self.replay_buffer, batch_size, self.gamma, self.n_steps, self.double_q, *sizes, self._mark_gaps,
+                self.advantage_learning, self.use_masking, value_unit, frame,
+            )  # fmt: skip
+            loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", loss)
         for name, value in learner.update.variance.read().items():
             self.logger.record(f"train/{name}", value)
+        if learner.update.svrg:
+            self.logger.record("train/svrg_paused", int(learner.update.svrg.pauses.paused))
         self._log_backend(learner.update.path, learner.update.reason)
 
     def learn(
@@ -299,7 +386,14 @@ class SVRDQN(FastModel, DQN):
         tb_log_name: str = "SVRDQN",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        use_masking: bool | None = None,
     ) -> SelfSVRDQN:
+        """As in DQN. ``use_masking`` changes the model's setting of that name."""
+        self.use_masking = self.use_masking if use_masking is None else checks.flag("use_masking", use_masking)
+        if not self.use_masking:
+            self._note_unused_masks("give use_masking=True")
+        elif self.env is not None:
+            masks.require_masks(self.env)
         try:
             with self._learning():
                 return super().learn(
@@ -311,7 +405,8 @@ class SVRDQN(FastModel, DQN):
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         vars(self).update({name: getattr(self, name) for name in SVRGSettings.names()})
         self._follow_returns()
-        super().save(path, exclude, include)
+        with replaced(self, _UNITS, arrays.to_text(self._units.state())):
+            super().save(path, exclude, include)
 
     @classmethod
     def load(cls: type[SelfSVRDQN], path: Any, *args: Any, **kwargs: Any) -> SelfSVRDQN:  # type: ignore[override]
@@ -331,4 +426,12 @@ class SVRDQN(FastModel, DQN):
             self.replay_buffer = with_returns(new, getattr(old, "n_steps", 1), getattr(old, "gamma", self.gamma))
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_calls_at_last_update", "_gaps", "_returns"]
+        return [
+            *super()._excluded_save_params(),
+            "_calls_at_last_update",
+            "_gaps",
+            "_returns",
+            "_masks",
+            "_units",
+            "_updates_at_target",
+        ]

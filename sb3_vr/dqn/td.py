@@ -29,3 +29,18 @@ def huber_loss(errors: Tensor, weights: Tensor) -> Tensor:
     errors = errors.nan_to_num(math.nan, math.inf, 0.0)  # an action that is ruled out has Q = -inf, and no weight
     clipped = errors.clamp(-1.0, 1.0)
     return torch.add(errors, clipped, alpha=-0.5).mul_(clipped).mul_(weights).sum()
+
+
+def action_gaps(target_q: Tensor, best: Tensor, actions: Tensor, limit: float) -> Tensor:
+    """``max(Q(s, a) - max Q(s, ·), -limit)``, (n, 1). Advantage learning adds a share of it to each target.
+
+    That lowers the values of the other actions and leaves the best one's, so noise swaps them less often.
+
+    :param best: ``target_q``, without the actions that are ruled out
+    """
+    return (target_q.gather(1, actions.long()) - best.amax(dim=1, keepdim=True)).clamp_(-limit, 0.0)
+
+
+def allowed(values: Tensor, masks: Tensor | None) -> Tensor:
+    """With -inf for the actions that are ruled out, unless all are."""
+    return values if masks is None else values.masked_fill(~masks & masks.any(dim=1, keepdim=True), -math.inf)

@@ -15,7 +15,7 @@ from sb3_vr.common.randomness import torch_streams_kept
 from sb3_vr.dqn import td
 from sb3_vr.dqn.networks import AutogradQ, DenseQ, q_passes
 from sb3_vr.fast.model import BACKEND, SWITCHED_OFF
-from sb3_vr.fast.stepper import FusedStepper, make_stepper
+from sb3_vr.fast.stepper import FusedStepper, clip_factor, make_stepper
 from sb3_vr.hosts import pytorch
 from sb3_vr.hosts.watch import NetworkWatch, network_alteration
 from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
@@ -130,7 +130,7 @@ class TorchUpdate:
         norm = torch.nn.utils.clip_grad_norm_(self.model.policy.parameters(), self.model.max_grad_norm)
         if not norm.isfinite():
             raise NonFiniteGradientError
-        return errors, (self.model.max_grad_norm / (norm + 1e-6)).clamp_(max=1.0)
+        return errors, clip_factor(norm, self.model.max_grad_norm)
 
     def publish_gradient(self, rows: Rows) -> Tensor:
         """For an optimizer's closure. Returns the errors."""
@@ -139,8 +139,9 @@ class TorchUpdate:
     def step(self, rows: Rows, noise: Tensor | None) -> Tensor:
         """Returns the errors before the step."""
         errors, factor = self._backward(rows)
-        if self.svrg is not None and noise is not None:
-            self.svrg.step_with(dict(zip(self._params, unflatten(noise, self._params), strict=True)), factor)
+        if self.svrg is not None:
+            by_param = {} if noise is None else dict(zip(self._params, unflatten(noise, self._params), strict=True))
+            self.svrg.step_with(by_param, factor)
         else:
             self.optimizer.step()
             gradient = flatten([param.grad for param in self._params if param.grad is not None] or [errors[:0]])

@@ -14,14 +14,24 @@ from torch import Tensor, nn
 
 from sb3_vr.hosts import pytorch
 
-_ACTIVATIONS = (nn.ReLU, nn.Tanh)
+_EPSILON = 1e-5
+
+
+class NormalisedReLU(nn.Module):
+    """Layer normalisation over the last axis, with no weights of its own, and then ReLU."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return nn.functional.layer_norm(values, values.shape[-1:], eps=_EPSILON).relu()
+
+
+_ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", NormalisedReLU: "normalised"}
 # Multiplications in one matrix product from which torch's kernels and threads repay their overhead.
 _LARGE_PRODUCT = 2**20
 _ZERO = np.zeros((), np.float32)
 
 
 def is_dense(layers: Sequence[nn.Module], kinds: tuple[type, ...] = (nn.Linear,)) -> bool:
-    """Whether these are float32 linear layers on the CPU, with ReLU or tanh between."""
+    """Whether these are float32 linear layers on the CPU, with one of our activations between."""
     return (
         len(layers) % 2 == 1
         and all(type(layer) in kinds and layer.bias is not None for layer in layers[::2])
@@ -62,6 +72,22 @@ def _layer(
     return out
 
 
+def _row_means(values: np.ndarray) -> np.ndarray:
+    return np.dot(values, _ones(values.shape[1]) / values.shape[1])[:, None]
+
+
+def _normalise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row standardised, in place, and the factor that it took."""
+    values -= _row_means(values)
+    factors = (_row_means(values * values) + np.float32(_EPSILON)) ** -0.5
+    values *= factors
+    return values, factors
+
+
+def _through_normalisation(delta: np.ndarray, normalised: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return (delta - _row_means(delta) - normalised * _row_means(delta * normalised)) * factors
+
+
 class DenseNet:
     """Forward and backward passes of layers that :func:`is_dense` accepts.
 
@@ -75,7 +101,8 @@ class DenseNet:
         self._weights = [layer.weight.detach().flatten(1).numpy() for layer in affine]
         self._transposed = [weight.T for weight in self._weights]
         self._biases = [layer.bias.detach().numpy() for layer in affine]
-        self._is_tanh = [type(layer) is nn.Tanh for layer in layers[1::2]]
+        self._activations = [*(_ACTIVATIONS[type(layer)] for layer in layers[1::2]), "none"]
+        self._normalised: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._gradients = [
             (gradients[layer.weight].flatten(1).numpy(), gradients[layer.bias].numpy()) for layer in affine if gradients
         ]
@@ -85,8 +112,11 @@ class DenseNet:
         """(n, inputs) float32 to (n, outputs)."""
         for index, weight in enumerate(self._transposed):
             self._inputs[index] = rows = rows.reshape(-1, len(weight))
-            activation = "none" if index == len(self._is_tanh) else "tanh" if self._is_tanh[index] else "relu"
-            rows = _layer(rows, weight, self._biases[index], activation)
+            if self._activations[index] == "normalised":
+                self._normalised[index] = _normalise(_layer(rows, weight, self._biases[index]))
+                rows = np.maximum(self._normalised[index][0], _ZERO)
+            else:
+                rows = _layer(rows, weight, self._biases[index], self._activations[index])
         return rows
 
     def backward(self, delta: np.ndarray) -> None:
@@ -95,6 +125,8 @@ class DenseNet:
             inputs = self._inputs[index]
             weight_gradient, bias_gradient = self._gradients[index]
             delta = delta.reshape(len(inputs), -1)
+            if index in self._normalised:
+                delta = _through_normalisation(delta, *self._normalised[index])
             if delta.size * inputs.shape[1] < _LARGE_PRODUCT or len(delta) < 64:
                 np.dot(delta.T, inputs, out=weight_gradient)
             else:
@@ -102,7 +134,7 @@ class DenseNet:
             np.dot(_ones(len(delta)), delta, out=bias_gradient)
             if index:
                 delta = _layer(delta, self._weights[index])
-                if self._is_tanh[index - 1]:
+                if self._activations[index - 1] == "tanh":
                     delta *= 1 - inputs * inputs
                 else:
                     delta *= inputs > 0

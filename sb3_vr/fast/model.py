@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 
 from sb3_vr.common import checks, settings
 from sb3_vr.common.features import require_arrays
+from sb3_vr.common.masks import note_unused_masks
 from sb3_vr.fast.dense import one_blas_thread
 
 SomeModel = TypeVar("SomeModel", bound="FastModel")
@@ -32,6 +33,7 @@ class FastModel(BaseAlgorithm):
     backend: str = "auto"
     _engine: Any = None
     _announced: tuple[str, str] | None = None
+    _masks_noted = False
 
     @contextmanager
     def _learning(self) -> Iterator[None]:
@@ -41,6 +43,11 @@ class FastModel(BaseAlgorithm):
                 yield
         finally:
             self._engine = None
+
+    def _note_unused_masks(self, remedy: str) -> None:
+        if not self._masks_noted:
+            self._masks_noted = True
+            note_unused_masks(self, remedy)
 
     def _log_backend(self, path: str, reason: str) -> None:
         self.logger.record("backend/path", path, exclude="tensorboard")
@@ -58,4 +65,4 @@ class FastModel(BaseAlgorithm):
         return vars(self) | {"_engine": None}
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_engine", "_announced"]
+        return [*super()._excluded_save_params(), "_engine", "_announced", "_masks_noted"]

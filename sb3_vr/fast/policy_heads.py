@@ -1,9 +1,11 @@
-"""The two common action distributions in NumPy, with their derivatives. ``n`` counts rows.
+"""The common action distributions in NumPy, with their derivatives. ``n`` counts rows.
 
-Both draw from torch's global generator exactly as torch's distributions do, so a seeded run repeats SB3's.
+They draw from torch's global generator exactly as torch's distributions do, so a seeded run repeats SB3's.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -68,3 +70,51 @@ class CategoricalHead:
         if by_entropy:
             delta -= by_entropy / len(delta) * self._probs * (self._log_probs + self._entropies)
         return delta
+
+
+class MultiCategoricalHead:
+    """A softmax for each part of an action, whose counts of choices are ``sizes``."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._parts = [(CategoricalHead(), slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def sample(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions, log_probs = zip(*(head.sample(logits[:, columns]) for head, columns in self._parts), strict=True)
+        return np.array(actions).T, np.sum(log_probs, axis=0)
+
+    def evaluate(self, logits: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, float]:
+        parts = (head.evaluate(logits[:, columns], actions[:, i:]) for i, (head, columns) in enumerate(self._parts))
+        log_probs, entropies = zip(*parts, strict=True)
+        return np.sum(log_probs, axis=0), sum(entropies)
+
+    def backward(self, by_log_prob: np.ndarray, by_entropy: float) -> np.ndarray:
+        return np.hstack([head.backward(by_log_prob, by_entropy) for head, _ in self._parts])
+
+
+class BernoulliHead:
+    """A coin for each of the network's outputs."""
+
+    def _log_probs(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        self._softplus = np.logaddexp(0, logits)
+        return (actions * logits - self._softplus).sum(axis=1)
+
+    def sample(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions = torch.bernoulli(torch.from_numpy(logits).sigmoid()).numpy()
+        return actions, self._log_probs(logits, actions)
+
+    def evaluate(self, logits: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, float]:
+        log_probs = self._log_probs(logits, actions)
+        self._logits, self._actions, self._probs = logits, actions, np.exp(logits - self._softplus)
+        return log_probs, float((self._softplus - self._probs * logits).sum()) / len(actions)
+
+    def backward(self, by_log_prob: np.ndarray, by_entropy: float) -> np.ndarray:
+        delta = (self._actions - self._probs) * by_log_prob[:, None]
+        return delta - by_entropy / len(delta) * self._logits * self._probs * (1 - self._probs)
+
+
+Head = GaussianHead | CategoricalHead | MultiCategoricalHead | BernoulliHead
+
+
+def masked(logits: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """With sb3-contrib's logit for the choices that are ruled out."""
+    return logits if masks is None else np.where(masks, logits, np.float32(-1e8))

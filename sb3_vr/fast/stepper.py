@@ -15,7 +15,7 @@ from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
 from sb3_vr.svrg.rule import NonFiniteGradientError, VarianceMeter
 
 
-def _clip_factor(norm: Tensor, max_norm: float) -> Tensor:
+def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
     """As ``torch.nn.utils.clip_grad_norm_`` has it."""
     return (max_norm / (norm + 1e-6)).clamp_(max=1.0)
 
@@ -48,7 +48,7 @@ class Stepper:
         norm = torch.linalg.vector_norm(self.gradient)
         if not norm.isfinite():
             raise NonFiniteGradientError
-        factor = _clip_factor(norm, max_norm)
+        factor = clip_factor(norm, max_norm)
         self.optimizer.zero_grad()
         for param, gradient in zip(self.params, unflatten(self.gradient * factor, self.params), strict=True):
             param.grad = gradient
@@ -156,7 +156,7 @@ class FusedStepper(Stepper):
         else:
             self._failed.masked_fill_(~check.isfinite(), 1.0)
             for vector in vectors:
-                vector.mul_(_clip_factor(square_norm.sqrt(), max_norm)).masked_fill_(self._failed > 0, 0.0)
+                vector.mul_(clip_factor(square_norm.sqrt(), max_norm)).masked_fill_(self._failed > 0, 0.0)
             self._count += 1 - self._failed
         if noise is not None:
             rule.lift_second_moment(self._moments["exp_avg_sq"], gradient, corrected, group["betas"][1])

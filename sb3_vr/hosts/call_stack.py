@@ -24,6 +24,7 @@ class Callers:
     outermost: Any  # the outermost wrapper that the call came through
     scoring: bool = False  # evaluate_policy, a callback, or one of the zoo's scripts that show a trained agent
     in_vec_env: bool = False  # one of SB3's VecEnvs
+    in_vec_step: bool = False  # its step, in which a reset follows an episode's end
     in_worker: bool = False  # a SubprocVecEnv worker, whose parent's stack cannot be seen
     learner: object = None  # the SB3 algorithm that is collecting these steps
     asked_to_reset: bool = False  # in a worker: by the parent, and not because an episode has ended
@@ -38,10 +39,10 @@ def find_callers(env: gym.Env | None = None) -> Callers:
     while frame is not None:
         function, file = frame.f_code.co_name, frame.f_code.co_filename
         if file.endswith(_SB3_IN_PROCESS):
-            callers.in_vec_env = True
-        elif function in ("reset", "step"):
+            callers.in_vec_env, callers.in_vec_step = True, function == "step_wait"
+        elif env is not None and function in ("reset", "step"):
             owner = frame.f_locals.get("self")
-            if isinstance(owner, gym.Wrapper) and env is not None and owner.unwrapped is env.unwrapped:
+            if isinstance(owner, gym.Wrapper) and owner.unwrapped is env.unwrapped:
                 callers.outermost = owner
             elif isinstance(owner, gym.vector.VectorWrapper) and type(owner).__name__ == "RecordEpisodeStatistics":
                 callers.blind_scorer = "put gymnasium's RecordEpisodeStatistics on each env, not on the vector env"
@@ -56,6 +57,7 @@ def find_callers(env: gym.Env | None = None) -> Callers:
         elif function == "_worker" and file.endswith(_SB3_WORKER):
             callers.in_vec_env = callers.in_worker = True
             callers.asked_to_reset = frame.f_locals.get("cmd") == "reset"
+            callers.in_vec_step = frame.f_locals.get("cmd") == "step"
             break
         elif file.endswith(_RLLIB_RUNNER) and "self" in frame.f_locals:
             if not hasattr(frame.f_locals["self"], "_restarts"):

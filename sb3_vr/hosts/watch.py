@@ -10,11 +10,11 @@ from torch.optim import Optimizer
 
 from sb3_vr.hosts import pytorch
 
-_LIBRARIES = ("torch", "stable_baselines3", "sb3_vr")
+_LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_vr")
 # Where the libraries' own decorators and type aliases come from.
 _DECORATORS = ("builtins", "collections", "contextlib", "functools", "types", "typing", "typing_extensions", "warnings")
 # These change in every run, and are read afresh wherever they count.
-_PASSING = ("training", "lr", "distribution")
+_PASSING = ("training", "lr", "distribution", "distributions")
 
 
 def _package(value: Any) -> str:

@@ -66,7 +66,6 @@ class EpisodeReader:
             sum(map(features.encoded_size, self._state_parts)),
             sum(map(features.encoded_size, self._action_parts)),
         )
-        self.has_image = features.has_image(observation_space)
 
     def trajectory(self, episode: Any) -> Trajectory:
         infos = episode.get_infos()

@@ -74,7 +74,7 @@ class STILE(PPO):
         self._reader = EpisodeReader(observation_space, action_space, self.config)
         n_envs = max(self.config.num_env_runners, 1) * self.config.num_envs_per_env_runner
         settings, reader = ImitationSettings.of(self.config), self._reader
-        self.imitation = SelfImitation(settings, *reader.sizes, self.config.seed, reader.has_image, n_envs)
+        self.imitation = SelfImitation(settings, *reader.sizes, self.config.seed, n_envs)
         self._steps_seen: dict[str, int] = {}  # of each episode that the last rollout left open
 
     def training_step(self) -> None:
@@ -88,17 +88,17 @@ class STILE(PPO):
         chunks = [(episode.id_, self._reader.trajectory(episode)) for episode in episodes]
         with one_blas_thread():
             advantages, nu, rewards = self.imitation.learn(chunks, self.config.gamma, self.config.lambda_)
-        self.metrics.log_dict(self.imitation.metrics, key="stile", window=1)
+        self.metrics.log_dict(self.imitation.metrics | {"nu": nu}, key="stile", window=1)
         configs.on_learners(self.learner_group, lambda learner: setattr(learner, "nu", nu))
         ends = np.cumsum([len(episode) for episode in episodes])[:-1]
-        stand_ins = [None] * len(episodes) if rewards is None else np.split(rewards, ends)
+        scale = self.imitation.credited_returns.std  # RLlib clips the value loss, so its size matters
+        stand_ins = [None] * len(episodes) if rewards is None else np.split(rewards / scale, ends)
         return update(episodes=list(map(with_feedback, episodes, np.split(advantages, ends), stand_ins)), **arguments)
 
     def _forget_broken_episodes(self, episodes: list[Any]) -> None:
         """An env runner may die, time out or be reset. Its open episodes then never end, or go on after a gap."""
         continued = {episode.id_ for episode in episodes if self._steps_seen.get(episode.id_) == episode.t_started}
-        assembler = self.imitation.assembler
-        assembler.open = {key: episode for key, episode in assembler.open.items() if key in continued}
+        self.imitation.forget_open(keep=continued)
         self._steps_seen = {episode.id_: episode.t for episode in episodes if not episode.is_done}
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:

@@ -10,6 +10,11 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from sb3_vr.hosts import sb3
 
 
+def own_buffer(model: Any) -> Any:
+    """SVRGAdam's link puts a stand-in around it."""
+    return getattr(model.rollout_buffer, "__wrapped__", model.rollout_buffer)
+
+
 class TwoStreamBuffer(NamedTuple):
     """It holds the model's rollout buffer and does not derive from it, so that may be of any class."""
 

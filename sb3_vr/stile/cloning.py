@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_vr.fast.units import standardised
 from sb3_vr.stile import thresholds
 from sb3_vr.stile.raw_view import RawView
 
@@ -28,8 +29,11 @@ class Cloner:
         self._rng = rng
         self._optimizer: torch.optim.Adam | None = None
 
-    def teach(self, model: PPO, sets: Sequence[Sequence[Lesson]], steps: int) -> float:
-        """Each set counts alike, so a short path weighs more for each step than a long one. Returns the mean loss."""
+    def teach(self, model: PPO, sets: Sequence[Sequence[Lesson]], steps: int, frame: np.ndarray | None) -> float:
+        """Each set counts alike, so a short path weighs more for each step than a long one. Returns the mean loss.
+
+        :param frame: that of the policy's inputs, while it is in standard units
+        """
         policy, group = model.policy, model.policy.optimizer.param_groups[0]
         params = [p for each in policy.optimizer.param_groups for p in each["params"] if p.requires_grad]
         if self._optimizer is None or list(map(id, self._optimizer.param_groups[0]["params"])) != list(map(id, params)):
@@ -50,6 +54,7 @@ class Cloner:
             chosen = torch.as_tensor(taken, device=model.device)
             chosen = chosen.long().flatten() if isinstance(model.action_space, spaces.Discrete) else chosen.float()
             inputs = obs_as_tensor(view.for_policy(stacked(observations)), model.device)
+            inputs = inputs if frame is None else standardised(model.observation_space, inputs, frame)
             _, log_probs, entropy = policy.evaluate_actions(inputs, chosen)
             loss = -log_probs.mean()
             self._optimizer.zero_grad()

@@ -7,25 +7,41 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import Tensor, nn
 
 from sb3_vr.common.features import map_fields
+from sb3_vr.common.masks import choices
 from sb3_vr.fast.dense import DenseNet, is_dense
 from sb3_vr.fast.model import BACKEND, SWITCHED_OFF
-from sb3_vr.fast.policy_heads import CategoricalHead, GaussianHead
+from sb3_vr.fast.policy_heads import BernoulliHead, CategoricalHead, GaussianHead, Head, MultiCategoricalHead, masked
 from sb3_vr.fast.rows import as_rows, row_reader
 from sb3_vr.fast.stepper import FusedStepper
 from sb3_vr.hosts.watch import NetworkWatch, alteration, network_alteration
 from sb3_vr.stile import ppo
-from sb3_vr.stile.buffer import TwoStreamBuffer
+from sb3_vr.stile.buffer import TwoStreamBuffer, own_buffer
 from sb3_vr.stile.update import PolicyUpdate
 from sb3_vr.svrg.noise import KEPT_GRADIENT_VALUES
 from sb3_vr.svrg.optimizer import SVRGOptimizer
 
 _METHODS = frozenset(dir(RolloutBuffer))
+# By name, since sb3-contrib's maskable twins are optional. ``alteration`` tells a user's class of the same name.
+_POLICIES = ("ActorCriticPolicy", "MultiInputActorCriticPolicy")
+_HEADS: dict[str, Callable[[Any, Any], Head]] = {
+    "DiagGaussian": lambda policy, grads: GaussianHead(policy.log_std.detach().numpy(), grads[policy.log_std].numpy()),
+    "Categorical": lambda *_: CategoricalHead(),
+    "MaskableCategorical": lambda *_: CategoricalHead(),
+    "Bernoulli": lambda *_: BernoulliHead(),
+    **dict.fromkeys(
+        ("MultiCategorical", "MaskableMultiCategorical", "MaskableBernoulli"),
+        lambda policy, _: MultiCategoricalHead(choices(policy.action_space)),
+    ),
+}
+
+
+def _distribution(policy: Any) -> str:
+    return type(policy.action_dist).__name__.removesuffix("Distribution")
 
 
 def _layers(policy: ActorCriticPolicy) -> tuple[list[nn.Module], list[nn.Module]]:
@@ -51,20 +67,15 @@ def _epoch_gradients_fit(model: PPO) -> bool:
     return minibatches > 1 and minibatches * sum(p.numel() for p in model.policy.parameters()) <= KEPT_GRADIENT_VALUES
 
 
-def _own_buffer(model: PPO) -> Any:
-    """SVRGAdam's link puts a stand-in around it."""
-    return getattr(model.rollout_buffer, "__wrapped__", model.rollout_buffer)
-
-
 def why_not_dense(model: Any) -> str | None:
     """What keeps the model from NumPy, in a few words; None if it is shown to be the plain one."""
-    policy, buffer = model.policy, _own_buffer(model)
+    policy, buffer = model.policy, own_buffer(model)
     if BACKEND("backend", model.backend) == "torch":
         return SWITCHED_OFF
-    if type(policy) not in (ActorCriticPolicy, MultiInputActorCriticPolicy):
+    if type(policy).__name__.removeprefix("Maskable") not in _POLICIES:
         return f"the policy is {type(policy).__name__}"
-    if type(policy.action_dist) not in (DiagGaussianDistribution, CategoricalDistribution):
-        return f"actions are {type(policy.action_dist).__name__.removesuffix('Distribution')}"
+    if _distribution(policy) not in _HEADS:
+        return f"actions are {_distribution(policy)}"
     params = list(policy.parameters())
     if reason := network_alteration(policy, params, policy.optimizer) or alteration([policy.action_dist, buffer]):
         return reason
@@ -94,9 +105,7 @@ class DensePolicyUpdate(PolicyUpdate):
         self._stepper = FusedStepper(list(policy.parameters()), policy.optimizer)
         gradients = dict(zip(self._stepper.params, self._stepper.views, strict=True))
         self._actor, self._critic = (DenseNet(layers, gradients) for layers in _layers(policy))
-        self._head: GaussianHead | CategoricalHead = CategoricalHead()
-        if isinstance(policy.action_dist, DiagGaussianDistribution):
-            self._head = GaussianHead(policy.log_std.detach().numpy(), gradients[policy.log_std].numpy())
+        self._head = _HEADS[_distribution(policy)](policy, gradients)
         self._read: Any = row_reader(policy)
         self._action_shape = (-1, *(model.action_space.shape or ()))
         modules = list(policy.modules())
@@ -104,7 +113,7 @@ class DensePolicyUpdate(PolicyUpdate):
 
     def _parts_now(self) -> tuple[Any, ...]:
         model: Any = self.model
-        buffer = _own_buffer(model)
+        buffer = own_buffer(model)
         return model.backend, model.batch_size, buffer, type(buffer), _METHODS.intersection(vars(buffer))
 
     def acts_as_model(self) -> bool:
@@ -114,9 +123,9 @@ class DensePolicyUpdate(PolicyUpdate):
         same_parts = self._policy is self.model.policy and self._parts == self._parts_now()
         return same_parts and self._watch.learns_alike() and self._stepper.serves(self._policy.optimizer)
 
-    def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
+    def act(self, observations: Any, **masks: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
         rows = self._read(observations)
-        actions, log_probs = self._head.sample(self._actor.forward(rows))
+        actions, log_probs = self._head.sample(masked(self._actor.forward(rows), masks.get("action_masks")))
         values = torch.from_numpy(self._critic.forward(rows))
         return (
             map_fields(torch.from_numpy, observations),
@@ -151,6 +160,7 @@ class DensePolicyUpdate(PolicyUpdate):
         true, old_log_probs, old_values, returns = (
             a.ravel()[rows] for a in (buffer.advantages, buffer.log_probs, buffer.values, buffer.returns)
         )
+        masks = buffer.action_masks.reshape(count, -1)[rows] > 0 if hasattr(buffer, "action_masks") else None
         imitation = streams.imitation_advantages[order]
         starts = np.arange(0, count, size)
         if model.normalize_advantage:
@@ -161,11 +171,12 @@ class DensePolicyUpdate(PolicyUpdate):
 
         def differentiate(batch: slice) -> float:
             """Write the minibatch's gradient, log-ratios and value errors, and return its entropy."""
-            inputs = observations[batch]
-            log_probs, entropy = self._head.evaluate(self._actor.forward(inputs), actions[batch])
+            inputs, allowed = observations[batch], None if masks is None else masks[batch]
+            log_probs, entropy = self._head.evaluate(masked(self._actor.forward(inputs), allowed), actions[batch])
             ratio = np.exp(np.subtract(log_probs, old_log_probs[batch], out=log_ratios[batch]))
             unclipped = gains[batch] * (ratio <= high) + losses[batch] * (ratio >= low)
-            self._actor.backward(self._head.backward(unclipped * ratio / -len(inputs), -model.ent_coef))
+            delta = self._head.backward(unclipped * ratio / -len(inputs), -model.ent_coef)
+            self._actor.backward(delta if allowed is None else delta * allowed)
             values = self._critic.forward(inputs)[:, 0]
             by_value: Any = np.float32(2 * model.vf_coef / len(inputs))
             if clip_range_vf is not None:

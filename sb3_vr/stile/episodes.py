@@ -3,10 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from sb3_vr.common.trajectory import Trajectory
-from sb3_vr.credit.reward_model import step_sums
 
 
 @dataclass
@@ -15,7 +12,6 @@ class OpenEpisode:
 
     whole: bool  # seen from its first step
     length: int = 0
-    sums: np.ndarray | None = None
     previous: Trajectory | None = None
     pending: Trajectory | None = None
     # From the latest chunk: stretches for the store, and those that may be ranked.
@@ -30,7 +26,7 @@ class EpisodeAssembler:
         self.horizon = horizon
         self.open: dict[Hashable, OpenEpisode] = {}
 
-    def add(self, key: Hashable, chunk: Trajectory, keep_sums: bool) -> OpenEpisode:
+    def add(self, key: Hashable, chunk: Trajectory) -> OpenEpisode:
         """Continue the episode known as ``key`` with ``chunk``, and return it."""
         episode = self.open.pop(key, None)
         if episode is None or chunk.first:
@@ -38,8 +34,6 @@ class EpisodeAssembler:
         if not chunk.ended:
             self.open[key] = episode
         episode.length += len(chunk)
-        if keep_sums:
-            episode.sums = step_sums(chunk) + (0 if episode.sums is None else episode.sums)
         steps = chunk if episode.pending is None else episode.pending.then(chunk)
         stretches = [steps.part(start, start + self.horizon) for start in range(0, len(steps), self.horizon)]
         episode.pending = None if chunk.ended or len(stretches[-1]) == self.horizon else stretches.pop()

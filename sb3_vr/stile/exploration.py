@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sb3_vr.common.features import map_fields
+from sb3_vr.common.masks import first_legal
 from sb3_vr.common.trajectory import Trajectory
 from sb3_vr.restarts.sparse.explorer import PATH, RARE, Explorer
 from sb3_vr.restarts.sparse.link import Link, Step
@@ -63,7 +64,7 @@ class Exploration:
     def begin_rollout(self) -> None:
         self._steps, self.overruled = [], []
 
-    def before_step(self, observations: Any, actions: np.ndarray) -> np.ndarray:
+    def before_step(self, observations: Any, actions: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Returns the actions for the env. To PPO, one that is changed here is the env's own noise."""
         explorer, kinds = self.explorer, self._link.kinds
         self._seen = None
@@ -82,19 +83,26 @@ class Exploration:
             for env in np.flatnonzero(
                 self._rng.random(len(kinds)) < chances * bool(explorer.lessons or explorer.has_penalties)
             ):
-                actions[env] = self._actions.sample()
+                actions[env] = self._allowed(self._draw(masks), masks, env)
         elif explorer.policy_is_no_guide:
             # Where one step moves little, random actions cancel out unless each is held for a while.
             self.overruled[-1] = kinds == RARE
             for env in np.flatnonzero(kinds == RARE):
                 if self._steps_left[env] <= 0:
                     self._held[env], self._steps_left[env] = (
-                        self._actions.sample(),
+                        self._draw(masks),
                         explorer.cells.across ** self._rng.random(),
                     )
-                actions[env] = self._held[env]
+                actions[env] = self._allowed(self._held[env], masks, env)
                 self._steps_left[env] -= 1
         return actions
+
+    def _draw(self, masks: np.ndarray | None) -> Any:
+        """A random action; under masks, a random order among the choices."""
+        return self._actions.sample() if masks is None else self._rng.random(masks.shape[1])
+
+    def _allowed(self, drawn: Any, masks: np.ndarray | None, env: Any) -> Any:
+        return drawn if masks is None else first_legal(self._actions, drawn, masks[env])
 
     def after_step(self, actions: np.ndarray, log: RolloutLog, dones: np.ndarray, infos: Any) -> None:
         if self._link.is_open:

@@ -5,7 +5,6 @@ Stock PPO refuses a file with networks that it does not have, and carries an unk
 """
 
 import base64
-import io
 import json
 import zipfile
 import zlib
@@ -14,19 +13,10 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.save_util import open_path
 
+from sb3_vr.common.arrays import from_text
 from sb3_vr.common.plain_json import from_json, to_json
 
 ATTRIBUTE, GUIDANCE_ATTRIBUTE = "imitation_state", "guidance_state"
-
-
-def to_text(arrays: dict[str, Any]) -> str:
-    file = io.BytesIO()
-    np.savez(file, **arrays)
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def from_text(text: str) -> dict[str, np.ndarray]:
-    return dict(np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False))
 
 
 def values_to_text(values: Any) -> str:

@@ -2,12 +2,12 @@
 
 import logging
 import math
-import zlib
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
+from sb3_vr.fast.units import checksum
 from sb3_vr.restarts.sparse import files as explorer_files
 from sb3_vr.restarts.sparse.explorer import Explorer
 from sb3_vr.stile import files, thresholds
@@ -15,14 +15,10 @@ from sb3_vr.stile.cloning import Cloner
 from sb3_vr.stile.demonstrations import Demonstrations
 from sb3_vr.stile.exploration import Exploration
 from sb3_vr.stile.imitation import Feedback
-from sb3_vr.stile.input_scale import fit_first_layers
 from sb3_vr.stile.rollout_log import RolloutLog
+from sb3_vr.stile.units import fit_first_layers
 
 VERSION = 1
-
-
-def _checksum(model: Any) -> int:
-    return zlib.crc32(model.policy.parameters_to_vector().tobytes())
 
 
 class Guidance:
@@ -30,7 +26,7 @@ class Guidance:
         seed = model.seed
         self.holds_policy = False
         # While the policy has had no training to speak of: a checksum of its weights, as ``learn`` last left them.
-        self._untrained: int | None = _checksum(model)
+        self._untrained: int | None = checksum(model.policy)
         self.explorer: Explorer | None = None
         self.exploration: Exploration | None = None
         self.demonstrations = Demonstrations()
@@ -45,7 +41,7 @@ class Guidance:
     def begin(self, model: Any) -> None:
         """Take the lead of the envs' restarts, if they all explore."""
         env = model.env
-        if self._untrained is not None and (self._untrained != _checksum(model) or self.demonstrations.episodes):
+        if self._untrained is not None and (self._untrained != checksum(model.policy) or self.demonstrations.episodes):
             self._untrained = None
         if env is None or not isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv) or not env.has_attr("take_order"):
             return
@@ -58,17 +54,25 @@ class Guidance:
             self.exploration = Exploration(model, explorer, self._rng)
 
     def end(self, model: Any) -> None:
-        self._untrained = self._untrained and _checksum(model)
+        self._untrained = self._untrained and checksum(model.policy)
         exploration, self.exploration = self.exploration, None
         if exploration is not None:
             exploration.close()
+
+    @property
+    def leads(self) -> bool:
+        return self.exploration is not None and self.exploration.leads
+
+    @property
+    def warms_up(self) -> bool:
+        """Whether an explorer has yet to judge the rewards."""
+        return self.exploration is not None and not self.leads and self.exploration.explorer.kept is not None
 
     def feedback(self, model: Any, log: RolloutLog, rewards: np.ndarray) -> Feedback | None:
         """The second stream of advantages, where paths lead. It is empty where they are cloned instead."""
         self.holds_policy = False
         if self.exploration is None or not self.exploration.leads:
-            warming_up = self.exploration is not None and self.exploration.explorer.kept is not None and model.nu != 0
-            self._untrained = self._untrained if warming_up else None
+            self._untrained = self._untrained if self.warms_up and model.nu != 0 else None
             return None
         explorer, nothing = self.exploration.explorer, Feedback(np.zeros(rewards.size, np.float32), 0.0, None)
         explorer.plan_all()
@@ -96,7 +100,7 @@ class Guidance:
             None,
         )
 
-    def teach(self, model: Any) -> dict[str, float]:
+    def teach(self, model: Any, frame: np.ndarray | None) -> dict[str, float]:
         """Clone what there is to clone. Returns figures for the log."""
         figures: dict[str, float] = {}
         steps = model.rollout_buffer.rewards.size / thresholds.STEPS_PER_CLONING_STEP * (model.nu != 0)
@@ -105,14 +109,14 @@ class Guidance:
             figures |= {f"restart/{name}": value for name, value in explorer.figures().items()}
             if explorer.lessons and self.exploration.leads:
                 figures["stile/cloning_loss"] = self._cloner.teach(
-                    model, list(explorer.lessons.values()), math.ceil(steps)
+                    model, list(explorer.lessons.values()), math.ceil(steps), frame
                 )
         if self.demonstrations.episodes:
             scores = [episode["r"] for episode in model.ep_info_buffer or ()] or model.imitation.recent_returns()
             ahead, lead = self.demonstrations.still_ahead(scores)
             figures["stile/demonstrations"] = len(ahead)
             if ahead and steps:
-                figures["stile/demonstration_loss"] = self._cloner.teach(model, ahead, math.ceil(steps * lead))
+                figures["stile/demonstration_loss"] = self._cloner.teach(model, ahead, math.ceil(steps * lead), frame)
         return figures
 
     def to_text(self) -> str | None:

@@ -4,27 +4,29 @@ The discriminator ``D`` is the probability that a state and action come from the
 from the rollout (label 0).
 """
 
+import itertools
 import math
 import time
-import warnings
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from sb3_vr.common.arrays import grouped, ungrouped
 from sb3_vr.common.moments import Moments
-from sb3_vr.common.trajectory import Trajectory
-from sb3_vr.credit.reward_model import ReturnCredit
+from sb3_vr.common.trajectory import Trajectory, require_finite
+from sb3_vr.credit.reward_model import Ledger, RewardModel
 from sb3_vr.fast.small_model import SmallModel
 from sb3_vr.stile import ppo, thresholds, trajectories
 from sb3_vr.stile.episodes import EpisodeAssembler
+from sb3_vr.stile.luck import Agreement, StartValue
+from sb3_vr.stile.migration import STATE_VERSION, current_state
 from sb3_vr.stile.settings import ImitationSettings
 from sb3_vr.stile.stitcher import Stitcher
 from sb3_vr.stile.trajectories import PriorityBuffer, TransitionStore
-
-STATE_VERSION = 1
 
 
 class Feedback(NamedTuple):
@@ -32,7 +34,7 @@ class Feedback(NamedTuple):
 
     advantages: np.ndarray  # of the imitation reward
     nu: float
-    rewards: np.ndarray | None  # scaled stand-ins for a true reward that was paid only at the end
+    rewards: np.ndarray | None  # the true ones, with late payments paid in advance
 
 
 def imitation_reward(logits: np.ndarray, survival: float) -> np.ndarray:
@@ -48,7 +50,6 @@ def _last_steps(chunks: Sequence[Trajectory]) -> np.ndarray:
 class SelfImitation:
     """STILE's imitation side, as every host sets it up.
 
-    :param has_image: whether the observations hold images
     :param n_envs: how many envs will feed it; 0 where a model is loaded only to act
     """
 
@@ -58,30 +59,24 @@ class SelfImitation:
         state_size: int,
         action_size: int,
         seed: int | None,
-        has_image: bool = False,
         n_envs: int = 1,
     ) -> None:
-        if n_envs and settings.stitching is None and has_image and settings.nu != 0:
-            warnings.warn(
-                "The observations hold images, so STILE imitates real trajectories alone. Give stitching=True to "
-                "stitch on coarse copies of them, or stitching=False to keep this without the notice.",
-                stacklevel=5,
-            )
-        self._has_image, self._n_envs, self._row_size = has_image, n_envs, state_size + action_size
+        self._n_envs, self._sizes = n_envs, (state_size, action_size)
         self._rng = np.random.default_rng(None if seed is None else [seed, 4])
         self.states = Moments(state_size)
         self.assembler = EpisodeAssembler(settings.horizon)
         self.store = TransitionStore(settings.store_size)
         self.best_real, self.elites = PriorityBuffer(1), PriorityBuffer(1)
         self.stitcher: Stitcher | None = None
-        self.credit = ReturnCredit("none", state_size, action_size)
+        self.credit = RewardModel(state_size, action_size, np.random.default_rng(None if seed is None else [seed, 6]))
+        self.start_value, self._ledger = StartValue(), Ledger()
         self.discriminator = SmallModel(state_size + action_size, settings.discriminator_lr, self._rng)
         self.critic = SmallModel(state_size, thresholds.CRITIC_LR, self._rng)
         self.metrics: dict[str, float] = {}
-        self._credited_returns = Moments(1)
+        self.credited_returns = Moments(1)
         self._recent: deque[tuple[float, float]] = deque(maxlen=thresholds.RECENT_EPISODES)  # length and return
         self._length_correlation = 0.0
-        self._rewarded_share = 0.0
+        self._agreement = Agreement()
         self._time_limit = 0
         self._steps_since_synthesis = 0
         self._apply(settings)
@@ -92,15 +87,16 @@ class SelfImitation:
             self._apply(settings)
 
     def _apply(self, settings: ImitationSettings) -> None:
-        stitches = not self._has_image if settings.stitching is None else settings.stitching
+        stitches = bool(settings.stitching)
         if self._n_envs:
-            settings.require_memory(self._row_size, self._n_envs, stitches)
+            settings.require_memory(sum(self._sizes), self._n_envs, stitches)
         self.settings = settings
-        mode = ("none" if settings.nu == 0 else "model") if settings.credit == "auto" else settings.credit
-        if (mode, settings.horizon) != (self.credit.mode, self.assembler.horizon):
-            self.assembler = EpisodeAssembler(settings.horizon)  # open episodes were summed and cut another way
-        self.credit.mode, self.store.capacity = mode, settings.store_size
-        self.credit.fit()
+        if settings.horizon != self.assembler.horizon:
+            self.assembler = EpisodeAssembler(settings.horizon)  # open episodes were cut another way
+        if not settings.pays_in_advance:
+            self.credit.forget_open()
+        self.credit.even, self.store.capacity = settings.credit == "even", settings.store_size
+        self.credit.choose()
         self.discriminator.set_step_size(settings.discriminator_lr)
         self.stitcher = (self.stitcher or Stitcher(settings, self._rng)) if stitches else None
         if self.stitcher is not None:
@@ -108,8 +104,13 @@ class SelfImitation:
         share = thresholds.MAX_STITCHED_SHARE if settings.threshold is None else 1
         self.elites.max_stitched = math.ceil(settings.n_elites * share) * stitches
         self.best_real.capacity, self.elites.capacity = max(settings.store_best, 1), settings.n_elites
-        for buffer in (self.best_real, self.elites):
-            buffer.offer([], self._prefer_short)
+        self._rank([])
+
+    def forget_open(self, keep: Iterable[Hashable] = ()) -> None:
+        """Drop the open episodes but for ``keep``, since they would go on with a gap."""
+        self.assembler.open = {key: self.assembler.open[key] for key in keep if key in self.assembler.open}
+        self._ledger.owed = {key: self._ledger.owed[key] for key in keep if key in self._ledger.owed}
+        self.credit.forget_open(keep)
 
     def learn(self, chunks: Sequence[tuple[Hashable, Trajectory]], gamma: float, gae_lambda: float) -> Feedback:
         """Take in one rollout, as chunks of episodes, each with a key that joins it to its episode's other chunks."""
@@ -117,25 +118,11 @@ class SelfImitation:
         steps = [chunk for _, chunk in chunks]
         states = np.concatenate([chunk.states for chunk in steps])
         rewards = np.concatenate([chunk.rewards for chunk in steps])
-        if not (np.isfinite(states).all() and np.isfinite(rewards).all()):
-            raise ValueError(
-                "An observation or reward is not finite (NaN or infinity), so this rollout was not used. "
-                "VecCheckNan finds the step."
-            )
+        require_finite(steps)
         self.states.update(states)
-        self._rewarded_share += thresholds.REWARDED_SHARE_STEP * (float(np.mean(rewards != 0)) - self._rewarded_share)
         last = _last_steps(steps)
-        episode_sums = self._record(chunks)
-
-        credited = None
-        if self.credit.active:
-            shares = np.concatenate([self.credit.rewards(*pair) for pair in zip(steps, episode_sums, strict=True)])
-            self._credited_returns.update(ppo.discounted_sums(shares, gamma * ~last)[:, None])
-            credited = np.clip(
-                shares / self._credited_returns.std, -thresholds.REWARD_CLIP, thresholds.REWARD_CLIP
-            ).astype(np.float32)
-            self.metrics["credit_error"] = self.credit.error_share
-
+        ranked = self._record(chunks)
+        credited = self._credit(chunks, gamma * ~last) if self.settings.pays_in_advance else None
         nu, advantages = 0.0, np.zeros(len(rewards), np.float32)
         if self.settings.nu != 0 and self.best_real.trajectories:
             self._steps_since_synthesis += len(rewards)
@@ -143,43 +130,64 @@ class SelfImitation:
                 self._synthesize(self.stitcher)
             models = self._worth_imitating()
             if models:
-                nu = self._nu()
+                nu = self._earned_nu(ranked) if self.settings.nu is None else self.settings.nu
                 advantages = self._imitate(models, steps, self.states.standardise(states), last, gamma, gae_lambda)
-        self._summarise(nu, time.perf_counter() - began)
+        self._summarise(time.perf_counter() - began)
         return Feedback(advantages, nu, credited)
 
-    def _record(self, chunks: Sequence[tuple[Hashable, Trajectory]]) -> list[np.ndarray | None]:
-        """Store and rank what has finished. Returns, for each chunk that ends a whole episode, that one's step sums."""
+    def _credit(self, chunks: Sequence[tuple[Hashable, Trajectory]], discounts: np.ndarray) -> np.ndarray | None:
+        """None until the reward model has first paid in advance."""
+        self.credit.learn(chunks)
+        self.metrics |= {f"credit_{name}": value for name, value in self.credit.figures().items()}
+        if not (self.credit.active or self.credited_returns.count):
+            return None
+        credited = self.credit.paid(chunks, self._ledger)
+        self.credited_returns.update(ppo.discounted_sums(credited, discounts)[:, None])
+        return credited
+
+    def _earned_nu(self, episodes: list[Trajectory]) -> float:
+        """``episodes`` have just ended, so the discriminator has not been told which of them are elites."""
+        if episodes:
+            states = self.states.standardise(np.concatenate([t.states[:-1] for t in episodes]))
+            pairs = np.hstack([states, np.concatenate([t.actions for t in episodes])], dtype=np.float32)
+            rewards, lengths = self._rewards(self.discriminator(pairs)), np.array(list(map(len, episodes)))
+            self._agreement.add(np.add.reduceat(rewards, lengths.cumsum() - lengths), self.start_value.merits(episodes))
+        self.metrics["agreement"] = self._agreement.correlation
+        return thresholds.MOST_NU * max(self._agreement.correlation, 0.0) ** 2
+
+    def _rewards(self, logits: np.ndarray) -> np.ndarray:
+        kind = self.settings.imitation_reward
+        survival = {"survival": 1.0, "haste": 0.0}.get(kind, (1 + self._length_correlation) / 2)
+        return imitation_reward(np.zeros_like(logits) if kind == "constant" else logits, survival)
+
+    def _record(self, chunks: Sequence[tuple[Hashable, Trajectory]]) -> list[Trajectory]:
+        """Store and rank what has finished, and return what was ranked."""
         ranked: list[Trajectory] = []
-        episode_sums: list[np.ndarray | None] = []
         for key, chunk in chunks:
-            self.credit.watch(chunk)
-            episode = self.assembler.add(key, chunk, self.credit.watching)
+            episode = self.assembler.add(key, chunk)
             for stretch in episode.stored:
                 self.store.add(stretch)
             ranked += episode.ranked
-            complete = chunk.ended and episode.whole
-            episode_sums.append(episode.sums if complete else None)
-            if complete and self.credit.watching and episode.sums is not None:
-                self.credit.add_episode(episode.sums, chunk)
-            if complete and chunk.truncated and not chunk.terminated:
+            if episode.whole and chunk.truncated and not chunk.terminated:
                 self._time_limit = max(self._time_limit, episode.length)
-        if any(sums is not None for sums in episode_sums) or not self.credit.watching:
-            self.credit.fit()
         self._recent.extend((len(trajectory), trajectory.total) for trajectory in ranked)
         if ranked and np.ptp(self._recent, axis=0).all():
             correlation = float(np.corrcoef(np.array(self._recent).T)[0, 1])
             # A clumsy walker also scores best by ending early, but its ending is a fall and not a goal.
             self._length_correlation = abs(correlation) if self._ending_is_punished() else correlation
-        for buffer in (self.best_real, self.elites):
-            buffer.offer(ranked[::-1], self._prefer_short)
-        return episode_sums
+        self.start_value.add(ranked)
+        self._rank(ranked[::-1])
+        return ranked
+
+    def _rank(self, episodes: list[Trajectory]) -> None:
+        self.best_real.offer(episodes, self._prefer_short)
+        self.elites.offer(episodes, self._prefer_short, self.start_value.merits)
 
     def _ending_is_punished(self) -> bool:
         """Whether terminal steps pay clearly less than others, in a task that pays as it goes."""
         stored = self.store.trajectories
         endings = [t.rewards[-1] for t in stored if t.terminated]
-        if not (endings and self.credit.paid_early):
+        if not (endings and any(t.rewards[:-1].any() for t in stored)):
             return False
         rewards = np.concatenate([t.rewards for t in stored])
         return bool(np.mean(endings) < rewards.mean() - rewards.std() * thresholds.PUNISHED_BY)
@@ -194,21 +202,13 @@ class SelfImitation:
     def _typical_return(self) -> float:
         return float(np.mean(self.recent_returns()))
 
-    def _nu(self) -> float:
-        if self.settings.nu is not None:
-            return self.settings.nu
-        return (
-            thresholds.DENSE_NU
-            if self.credit.active or self._rewarded_share >= thresholds.SPARSE_BELOW
-            else thresholds.SPARSE_NU
-        )
-
     def _worth_imitating(self) -> list[Trajectory]:
         """With ``nu`` left to itself, only elites that beat the usual episode: before a first success, none does."""
         if self.settings.nu is not None:
             return self.elites.trajectories
         typical = self._typical_return()
-        return [t for t in self.elites.trajectories if t.total > typical + thresholds.BEATS_USUAL_BY * abs(typical)]
+        ahead = self.start_value.merits(self.elites.trajectories) > typical + thresholds.BEATS_USUAL_BY * abs(typical)
+        return list(itertools.compress(self.elites.trajectories, ahead))
 
     def _synthesize(self, stitcher: Stitcher) -> None:
         began = time.perf_counter()
@@ -216,8 +216,8 @@ class SelfImitation:
         kept = self.best_real.trajectories
         pool = list({id(t): t for t in [*kept[: self.settings.store_best], *self.store.trajectories]}.values())
         best = kept[0]
-        if self.credit.active:
-            pool = [replace(t, rewards=self.credit.rewards(t).astype(np.float32)) for t in pool]
+        if self.settings.pays_in_advance and self.credit.active:
+            pool = list(map(self._with_shares, pool))
             best = pool[0] if self.settings.store_best else best
         horizon = min(self.settings.horizon, self._time_limit or self.settings.horizon)
         if self.settings.threshold is None:
@@ -225,8 +225,15 @@ class SelfImitation:
             horizon = min(horizon, int(max(map(len, pool)) * (1 + thresholds.TARGET_GAIN)) + 1)
         typical = self._typical_return()
         paths = stitcher.stitch(pool, self.states.standardise, horizon, best, typical, self._prefer_short)
-        self.elites.offer(paths, self._prefer_short)
+        self.elites.offer(paths, self._prefer_short, self.start_value.merits)
         self.metrics |= stitcher.metrics | {"synthesis_seconds": time.perf_counter() - began}
+
+    def _with_shares(self, steps: Trajectory) -> Trajectory:
+        """A stretch from within an episode does not know what it owes, so its first payment is left out."""
+        rewards, closes = self.credit.paid([(0, steps)], Ledger()), np.flatnonzero(self.credit.closes(steps))
+        if not steps.first and len(closes):
+            rewards[closes[0]] = self.credit.payments.usual
+        return replace(steps, rewards=rewards)
 
     def _imitate(
         self,
@@ -249,12 +256,7 @@ class SelfImitation:
         logits = self.discriminator(rows)
         self.metrics["discriminator_accuracy"] = float(np.mean((logits > 0) == labels))
 
-        if self.settings.imitation_reward == "constant":
-            logits = np.zeros_like(logits)
-        survival = {"survival": 1.0, "haste": 0.0}.get(
-            self.settings.imitation_reward, (1 + self._length_correlation) / 2
-        )
-        rewards = imitation_reward(logits[:count], survival)
+        rewards = self._rewards(logits[:count])
         self.metrics["imitation_reward"] = float(rewards.mean())
         rewards *= thresholds.REWARD_SCALE * max(1 - gamma, 1 / self.settings.horizon)
         return self._advantages(rewards, steps, states, last, gamma, gae_lambda)
@@ -290,8 +292,8 @@ class SelfImitation:
         parts = max(count // thresholds.BATCH_SIZE, 1)
         return [batch for _ in range(epochs) for batch in np.array_split(self._rng.permutation(count), parts)]
 
-    def _summarise(self, nu: float, seconds: float) -> None:
-        self.metrics |= {"nu": nu, "seconds": seconds}
+    def _summarise(self, seconds: float) -> None:
+        self.metrics["seconds"] = seconds
         if self.elites.trajectories:
             self.metrics |= {
                 "real_return": self.best_real.trajectories[0].total,
@@ -307,40 +309,34 @@ class SelfImitation:
             "elites": trajectories.pack(self.elites.trajectories),
             "best_real": trajectories.pack(self.best_real.trajectories),
             "store": trajectories.pack(list(self.store.trajectories)),
+            "credit": self.credit.state(),
         }
-        return {f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()} | {
+        return ungrouped(groups) | {
             "version": np.array(STATE_VERSION),
             "states": self.states.table.copy(),
-            "credited_returns": self._credited_returns.table.copy(),
-            "credit_inputs": self.credit.inputs.table.copy(),
-            "credit_episodes": np.array(self.credit.episodes),
-            "paid_early": np.array(self.credit.paid_early),
+            "credited_returns": self.credited_returns.table.copy(),
+            "recent_starts": np.array(self.start_value.recent),
             "recent": np.array(self._recent),
             "length_correlation": np.array(self._length_correlation),
-            "rewarded_share": np.array(self._rewarded_share),
+            "agreement": self._agreement.products.copy(),
             "time_limit": np.array(self._time_limit),
             "threshold_ratio": np.array(self.stitcher.ratio if self.stitcher else np.nan),
         }
 
     def load(self, state: dict[str, np.ndarray]) -> None:
         """Take over what :meth:`state` gave, under this object's own settings."""
-        if state["version"] > STATE_VERSION:
-            raise ValueError(f"This STILE state has format {state['version']}: upgrade sb3_vr to open it.")
-
-        def group(name: str) -> dict[str, np.ndarray]:
-            return {key.partition(".")[2]: array for key, array in state.items() if key.startswith(f"{name}.")}
-
+        state = current_state(state, self._sizes[0])
+        group = partial(grouped, state)
         self.discriminator.load(group("discriminator"))
         self.critic.load(group("critic"))
         self.states.table = state["states"].copy()
-        self._credited_returns.table = state["credited_returns"].copy()
-        self.credit.inputs.table = state["credit_inputs"].copy()
-        self.credit.episodes = deque(state["credit_episodes"], self.credit.episodes.maxlen)
-        self.credit.paid_early = bool(state["paid_early"])
-        self.credit.fit()
+        self.credited_returns.table = state["credited_returns"].copy()
+        self.credit.load(group("credit"))
+        self.start_value.recent = deque(state["recent_starts"].copy(), thresholds.RECENT_STARTS)
+        self.start_value.fit()
         self._recent = deque(map(tuple, state["recent"]), thresholds.RECENT_EPISODES)
         self._length_correlation = float(state["length_correlation"])
-        self._rewarded_share = float(state["rewarded_share"])
+        self._agreement.products = state["agreement"].copy()
         self._time_limit = int(state["time_limit"])
         if self.stitcher is not None and np.isfinite(state["threshold_ratio"]):
             self.stitcher.ratio = float(state["threshold_ratio"])

@@ -84,6 +84,13 @@ class RolloutLog:
         paid = (raw / scale).clip(-self._normalizer.clip_reward, self._normalizer.clip_reward)
         return np.where(np.abs(edited - paid) <= 1e-5 * np.abs(paid), raw, raw + (edited - paid) * scale)
 
+    def for_buffer(self, rewards: np.ndarray) -> np.ndarray:
+        """From the chunks' rewards, laid end to end, to (steps, envs) on the normalizer's scale. Nothing is clipped."""
+        table = rewards.reshape(len(self._ends), -1).T
+        if self._normalizer is None or len(self._raw_rewards) != len(self._rewards):
+            return table
+        return table / np.sqrt(self._variances[-1] + self._normalizer.epsilon)
+
     def latest_rewards(self) -> np.ndarray:
         return self._in_own_units(self._rewards[-1][None], slice(-1, None))[0]
 

@@ -51,6 +51,10 @@ class ImitationSettings(checks.Settings):
         }
         self.__dict__.update(clean)
 
+    @property
+    def pays_in_advance(self) -> bool:
+        return self.nu != 0 if self.credit == "auto" else self.credit != "none"
+
     def require_memory(self, row_size: int, n_envs: int, stitches: bool) -> None:
         """Refuse settings whose full buffers and tables would not fit. ``row_size`` counts a state and an action."""
         pool = self.store_size + self.store_best * self.horizon

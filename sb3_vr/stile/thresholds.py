@@ -2,11 +2,13 @@
 
 # Imitation
 
-# The weight ν where it is left to us. A sparse reward gives PPO's own stream less to go on.
-DENSE_NU, SPARSE_NU = 0.3, 0.5
-# A reward on fewer steps than this share is sparse. Each rollout moves the running share this far, so that a few
-# lucky ones do not flip ν.
-SPARSE_BELOW, REWARDED_SHARE_STEP = 0.05, 0.2
+# Left to us, ν is this times the share of the episodes' merits that their imitation reward explains.
+MOST_NU = 0.3
+# That is measured on groups of at least this many episodes, and each group moves the running figure this far.
+AGREEMENT_GROUP, AGREEMENT_STEP = 8, 0.2
+# The value of a start is fitted to this many episodes, whenever this many are new. It counts only if its held-out error
+# is below this share of the returns' variance.
+RECENT_STARTS, NEW_STARTS, LUCK_LEAVES = 256, 16, 0.9
 # The episodes behind the usual return and its correlation with length: as many as behind SB3's own mean.
 RECENT_EPISODES = 100
 # An elite must beat the usual return by this share of it. Less is rounding, among episodes that all score the same.
@@ -15,8 +17,6 @@ BEATS_USUAL_BY = 1e-6
 PUNISHED_BY = 0.25
 # The imitation reward is about log 2 where D is undecided. Times this over the horizon, values are of order one.
 REWARD_SCALE = 4
-# Stand-in rewards are clipped at this many deviations of the return, as VecNormalize clips rewards.
-REWARD_CLIP = 10
 # The discriminator's and second critic's minibatch: large enough for NumPy's overhead to vanish.
 BATCH_SIZE = 128
 # The critic's targets move with the discriminator at each rollout, so it takes several passes and a long step.

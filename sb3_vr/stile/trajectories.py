@@ -1,7 +1,7 @@
 """The store of recent trajectories, and the priority buffer of the best."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -53,15 +53,24 @@ class TransitionStore:
 
 
 class PriorityBuffer:
-    """The ``capacity`` trajectories with the highest returns, best first, of which ``max_stitched`` may be stitched."""
+    """The ``capacity`` trajectories with the highest scores, best first, of which ``max_stitched`` may be stitched."""
 
     def __init__(self, capacity: int, max_stitched: int | None = None) -> None:
         self.capacity, self.max_stitched = capacity, max_stitched
         self.trajectories: list[Trajectory] = []
 
-    def offer(self, candidates: Iterable[Trajectory], prefer_short: bool = False) -> None:
-        """Among equal returns the shorter wins, if ``prefer_short``; then the real one; then the newer."""
+    def offer(
+        self,
+        candidates: Iterable[Trajectory],
+        prefer_short: bool = False,
+        scores: Callable[[list[Trajectory]], Iterable[float]] | None = None,
+    ) -> None:
+        """Among equal scores the shorter wins, if ``prefer_short``; then the real one; then the newer.
+
+        :param scores: by default, the returns
+        """
         pool = [*candidates, *self.trajectories]
-        pool.sort(key=lambda t: (-t.total, len(t) * prefer_short, t.stitched))
+        score = dict(zip(pool, scores(pool) if scores and pool else [t.total for t in pool], strict=True))
+        pool.sort(key=lambda t: (-score[t], len(t) * prefer_short, t.stitched))
         admitted = [t for t in pool if t.stitched][: self.max_stitched]
         self.trajectories = [t for t in pool if not t.stitched or t in admitted][: self.capacity]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3 import PPO
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from torch import Tensor
 
@@ -24,7 +23,7 @@ class PolicyUpdate:
 
     path = "torch"
 
-    def __init__(self, model: PPO, reason: str) -> None:
+    def __init__(self, model: Any, reason: str) -> None:
         self.model, self.reason = model, reason
 
     def acts_as_model(self) -> bool:
@@ -34,10 +33,10 @@ class PolicyUpdate:
         return True
 
     @torch.no_grad()
-    def act(self, observations: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
+    def act(self, observations: Any, **masks: Any) -> tuple[Any, np.ndarray, Tensor, Tensor]:
         """The observations as tensors, and the sampled actions, their values and their log-probabilities."""
         tensor = obs_as_tensor(observations, self.model.device)
-        actions, values, log_probs = self.model.policy(tensor)
+        actions, values, log_probs = self.model.policy(tensor, **masks)
         return tensor, actions.cpu().numpy(), values, log_probs
 
     def epoch(
@@ -66,7 +65,8 @@ class PolicyUpdate:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         model = self.model
         actions = batch.actions.long().flatten() if isinstance(model.action_space, spaces.Discrete) else batch.actions
-        values, log_prob, entropy = model.policy.evaluate_actions(batch.observations, actions)
+        masks = {"action_masks": batch.action_masks} if hasattr(batch, "action_masks") else {}
+        values, log_prob, entropy = model.policy.evaluate_actions(batch.observations, actions, **masks)
         true, imitation = batch.advantages, batch.imitation_advantages
         if model.normalize_advantage and len(true) > 1:
             true, imitation = _standardised(true), _standardised(imitation)
@@ -89,7 +89,7 @@ class PolicyUpdate:
         return policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_loss, figures
 
 
-def summary(model: PPO, epochs: list[dict[str, np.ndarray]]) -> dict[str, float]:
+def summary(model: Any, epochs: list[dict[str, np.ndarray]]) -> dict[str, float]:
     """PPO's ``train/`` figures, from those of each epoch's minibatches."""
     last = {name: float(values[-1]) for name, values in epochs[-1].items()}
     logged = {name: float(np.concatenate([each[name] for each in epochs]).mean()) for name in last}

@@ -1,6 +1,7 @@
 """The link from SVRGAdam to one SB3 model. No class and no other model is touched."""
 
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -10,6 +11,7 @@ from torch import nn
 from torch.nn.utils import get_total_norm
 
 from sb3_vr.hosts import sb3
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.hosts.watch import NetworkWatch, Watch
 from sb3_vr.svrg.noise import CannotServeError, NoiseSource, ReplayNoise, RolloutNoise
 from sb3_vr.svrg.optimizer import SVRGOptimizer, unflatten
@@ -42,18 +44,16 @@ class Link:
         source = self._current_source()
         if source is None:
             return train(model, *args, **kwargs)
-        buffer = getattr(model, source.buffer_name)
-        setattr(model, source.buffer_name, source.tap(buffer))
-        self._unclipped = UnclippedGradients([p for optimizer in source.optimizers for p in optimizer.parameters()])
-        for optimizer in source.optimizers:
-            optimizer.host_step = self._step
-        try:
-            result = train(model, *args, **kwargs)
-        finally:
-            setattr(model, source.buffer_name, buffer)
-            self._unclipped.close()
+        with ExitStack() as stack:
+            if not (paused := source.paused):
+                stack.enter_context(replaced(model, source.buffer_name, source.tap(getattr(model, source.buffer_name))))
+                self._unclipped = UnclippedGradients([p for each in source.optimizers for p in each.parameters()])
+                stack.callback(self._unclipped.close)
             for optimizer in source.optimizers:
-                optimizer.host_step = None
+                stack.enter_context(replaced(optimizer, "host_step", self._plain_step if paused else self._step))
+            result = train(model, *args, **kwargs)
+        if isinstance(source, ReplayNoise):
+            model.logger.record("train/svrg_paused", int(source.paused))
         actor = getattr(getattr(model, "actor", None), "optimizer", None)
         for optimizer in source.optimizers:
             for name, value in optimizer.variance.read().items():
@@ -94,10 +94,18 @@ class Link:
             return RolloutNoise(self.model, optimizers)
         raise CannotServeError(self.model, "it has neither a replay buffer nor a rollout buffer")
 
+    def _plain_step(self, optimizer: SVRGOptimizer) -> None:
+        optimizer.plain_step()
+        if optimizer.pauses.paused:  # a pause that ends lasts to the end of the call
+            optimizer.pauses.count(1, optimizer.variance)
+
     def _step(self, optimizer: SVRGOptimizer) -> None:
         assert self.source is not None
         params = optimizer.parameters()
         noise = self.source.noise(optimizer)
+        if self.source.paused:
+            return self._plain_step(optimizer)
+        optimizer.pauses.count(1, optimizer.variance)
         if noise is None:
             return optimizer.corrected_step({})
         clipped = {param: param.grad for param in params if param.grad is not None}

@@ -57,6 +57,10 @@ class NoiseSource:
     def noise(self, optimizer: SVRGOptimizer) -> Tensor | None:
         raise NotImplementedError
 
+    @property
+    def paused(self) -> bool:
+        return False
+
     def _snapshot(self) -> Shadow:
         if self._shadow is None or not self._shadow.watch.acts_alike():
             self._shadow = Shadow(self.model, self.optimizers)
@@ -105,11 +109,26 @@ class ReplayNoise(NoiseSource):
         self._age += 1
         return self._batch
 
-    def noise(self, optimizer: SVRGOptimizer) -> Tensor:
+    @property
+    def judge(self) -> SVRGOptimizer:
+        """The optimizer whose variance decides on pauses: the critic's, which steps at every update."""
+        critic = getattr(getattr(self.model, "critic", None), "optimizer", None)
+        return critic if critic in self.optimizers else self.optimizers[0]  # type: ignore[return-value]
+
+    @property
+    def paused(self) -> bool:
+        return self.judge.pauses.paused and not self.judge.pauses.review(self.judge.variance, self.judge.settings)
+
+    def noise(self, optimizer: SVRGOptimizer) -> Tensor | None:
         self._claim_step(optimizer, self._batch is not None, "replay_buffer.sample()")
+        judge = self.judge
+        if not self._at_snapshot and (not self._means or self._age >= optimizer.settings.snapshot_every):
+            self._means = {}
+            if not judge.pauses.review(judge.variance, judge.settings):
+                return None
         if not self._at_snapshot:
             with random_streams_kept(self.model.device):
-                if not self._means or self._age >= optimizer.settings.snapshot_every:
+                if not self._means:
                     self._take_snapshot(optimizer)
                 # The actions and target noise that the live update drew.
                 set_torch_random_state(self._random_state, self.model.device)

@@ -14,6 +14,7 @@ from sb3_vr.common.randomness import torch_streams_kept
 from sb3_vr.hosts import pytorch
 from sb3_vr.hosts.patching import replaced
 from sb3_vr.svrg import rule
+from sb3_vr.svrg.pauses import Pauses
 from sb3_vr.svrg.rule import NonFiniteGradientError, SVRGSettings, VarianceMeter
 
 Closure = Callable[[], Any]
@@ -78,7 +79,7 @@ class SVRGOptimizer(torch.optim.Optimizer):
     def __init__(self, params: Iterable[Any], lr: float | Tensor = 1e-3, **settings: Any) -> None:
         checks.known_settings(type(self).__name__, settings, [*ADAM_DEFAULTS, *SVRGSettings.names()])
         self.settings = SVRGSettings(**{name: settings.pop(name) for name in SVRGSettings.names() if name in settings})
-        self.variance = VarianceMeter()
+        self.variance, self.pauses = VarianceMeter(), Pauses()
         defaults = {"lr": lr, **ADAM_DEFAULTS, **settings}
         super().__init__(params, defaults | _checked_group(defaults))
 
@@ -90,6 +91,10 @@ class SVRGOptimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "settings": self.settings, "variance": self.variance}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.pauses = Pauses()
 
     def state_dict(self) -> dict[str, Any]:
         for group in self.param_groups:
@@ -190,6 +195,14 @@ class SVRGOptimizer(torch.optim.Optimizer):
         self._require_finite(corrected)
         self.variance.observe(gradient, corrected, weight)
         self._adam_step(dict(zip(params, unflatten(corrected, params), strict=True)), lift=True)
+
+    @torch.no_grad()
+    def plain_step(self) -> None:
+        """Adam's own, for a host whose snapshots are paused."""
+        params = [param for param in self.parameters() if param.grad is not None]
+        gradients = self._gradients(params)
+        self._require_finite(torch.nn.utils.get_total_norm(gradients).reshape(1))
+        self._adam_step(dict(zip(params, gradients, strict=True)), lift=False)
 
     def thesis_update(self, closure_on: Callable[[Any], Closure], size: int, minibatches: np.ndarray) -> Any:
         """Algorithm 3.1 on one batch of ``size`` rows. Returns what the closure over all of them gave.

@@ -134,6 +134,13 @@ class VarianceMeter:
             self._previous = None
         self._updates += 1
 
+    def forget(self) -> None:
+        self._previous, self._estimate, self._reading = None, None, {}
+
+    def share_removed(self) -> float | None:
+        plain, corrected = self.read().values() or (0.0, 0.0)
+        return 1 - corrected / plain if plain else None
+
     def read(self) -> dict[str, float]:
         """Moving averages over about the last 140 updates; empty before the second update."""
         if self._estimate is not None and not self._reading:  # reading waits for the device

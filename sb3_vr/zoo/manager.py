@@ -11,6 +11,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
 from sb3_vr.common.features import require_arrays
+from sb3_vr.common.masks import heeding_masks
 from sb3_vr.common.signatures import arguments_of
 from sb3_vr.hosts import zoo
 from sb3_vr.hosts.patching import replaced
@@ -38,7 +39,7 @@ class Manager(ExperimentManager):
         super().__init__(*args, **kwargs)
         given = dict(zip(arguments_of(ExperimentManager), args, strict=False)) | kwargs
         if not given.get("config") and self.algo in search_spaces.SAMPLERS:
-            self.config = self.algo
+            self.config = "svr_dqn" if self.algo == "svr_dqn" else "stile"  # whose entries suit any PPO
         self._configured: Settings = {}
 
     def read_hyperparameters(self) -> tuple[Settings, Settings]:
@@ -73,7 +74,8 @@ class Manager(ExperimentManager):
         for callback in self.callbacks:
             if isinstance(callback, ThesisEvaluation):
                 callback.folder = callback.folder or self.save_path
-        super().create_callbacks()
+        with zoo.evaluating(heeding_masks):
+            super().create_callbacks()
 
     def create_envs(self, *args: Any, **kwargs: Any) -> Any:
         with replaced(self, "env_wrapper", partial(_wrapped_and_checked, self.env_wrapper)):
@@ -87,6 +89,7 @@ class Manager(ExperimentManager):
 
         HYPERPARAMS_SAMPLER[self.algo] = sample_on_base
         try:
-            super().hyperparameters_optimization()
+            with zoo.evaluating(heeding_masks):
+                super().hyperparameters_optimization()
         finally:
             HYPERPARAMS_SAMPLER[self.algo] = sample

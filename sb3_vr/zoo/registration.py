@@ -2,20 +2,27 @@
 
 import functools
 import importlib.util
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import rl_zoo3
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from sb3_contrib import MaskablePPO
 
+from sb3_vr.common.masks import heeding_masks
 from sb3_vr.dqn.model import SVRDQN
 from sb3_vr.hosts import zoo
+from sb3_vr.stile.maskable import MaskableSTILE
 from sb3_vr.stile.model import STILE
 from sb3_vr.zoo import search_spaces
 from sb3_vr.zoo.manager import Manager
 
-ALGORITHMS: dict[str, Any] = {"svr_dqn": SVRDQN, "stile": STILE}
+ALGORITHMS: dict[str, Any] = {
+    "svr_dqn": SVRDQN,
+    "stile": STILE,
+    "maskable_stile": MaskableSTILE,
+    "maskable_ppo": MaskablePPO,
+}
 
 
 @functools.cache
@@ -25,8 +32,9 @@ def install() -> None:
     HYPERPARAMS_CONVERTER.update(search_spaces.CONVERTERS)
     zoo.build_managers_as(Manager)
     # enjoy shrinks the replay buffer only for the names that it knows.
-    replaying = SimpleNamespace(load=functools.partial(SVRDQN.load, buffer_size=1, optimize_memory_usage=False))
-    zoo.load_for_enjoy_with({"svr_dqn": replaying})
+    loaders = {name: algorithm.load for name, algorithm in ALGORITHMS.items()}
+    loaders["svr_dqn"] = functools.partial(SVRDQN.load, buffer_size=1, optimize_memory_usage=False)
+    zoo.load_for_enjoy_with(loaders, heeding_masks)
     if importlib.util.find_spec("minatar") and "MinAtar/Breakout-v1" not in gym.registry:
         # By name, since importing minatar.gym loads seaborn, which takes a second.
         for game in ("asterix", "breakout", "freeway", "seaquest", "space_invaders"):

@@ -29,6 +29,11 @@ def sample_stile(trial: optuna.Trial, n_actions: int, n_envs: int, additional_ar
     }
 
 
-SAMPLERS = {"svr_dqn": sample_svr_dqn, "stile": sample_stile}
+SAMPLERS = {
+    "svr_dqn": sample_svr_dqn,
+    "stile": sample_stile,
+    "maskable_stile": sample_stile,
+    "maskable_ppo": zoo.sample_ppo_params,
+}
 # The zoo's converters pass on what they do not know, and our parameters carry their settings' names.
-CONVERTERS = {"svr_dqn": zoo.convert_offpolicy_params, "stile": zoo.convert_onpolicy_params}
+CONVERTERS = dict.fromkeys(SAMPLERS, zoo.convert_onpolicy_params) | {"svr_dqn": zoo.convert_offpolicy_params}

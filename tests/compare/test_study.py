@@ -14,6 +14,7 @@ from sb3_vr.compare.folder import Cell, Plan, StudyFolder, slug
 from sb3_vr.compare.progress import Forecast
 from sb3_vr.compare.provenance import describe
 from sb3_vr.compare.study import StudyError, parse_study, read_study_file
+from sb3_vr.dqn import defaults
 from tests.compare.studies import TOY_ENVS, toy_study
 
 
@@ -171,10 +172,10 @@ def test_the_built_models_defaults_are_recorded_and_guarded(tmp_path, monkeypatc
     arm = {"config": str(tmp_path / "bare.yml"), "wrappers": "MaskedReward"}
     [recipe] = resolved(envs="CartPole-v1", arms={"svr_dqn": arm}).values()
     cell = plan.as_cell("svr_dqn", recipe, [0])
-    names = ("learning_rate", "n_steps", "target_update_interval", "MaskedReward.probability")
-    assert [cell.defaults[name] for name in names] == [1e-3, 3, 250, 0.9]
+    names = ("batch_size", "n_steps", "target_update_interval", "MaskedReward.probability")
+    assert [cell.defaults[name] for name in names] == [64, 3, 32, 0.9]
     folder = stored_study(tmp_path / "out", cell)
-    monkeypatch.setattr(sb3_vr.SVRDQN, "_vector_defaults", lambda _: {"target_update_interval": 250})
+    monkeypatch.setitem(defaults._VECTORS, "n_steps", 1)
     with pytest.raises(StudyError, match="n_steps was 3 and is now 1"):
         folder.extend([plan.as_cell("svr_dqn", recipe, [0])])
 

@@ -29,6 +29,7 @@ MINATAR = {"features_extractor_class": MinAtarCNN, "net_arch": []}
 def filled(cls, env="CartPole-v1", policy="MlpPolicy", **settings):
     """A model with 300 random transitions, and no update yet."""
     usual = {"learning_starts": 300, "device": "cpu", "learning_rate": 1e-3, "target_update_interval": 10_000}
+    usual |= {"defaults": "dqn"} if issubclass(cls, SVRDQN) else {}
     model = cls(policy, env, **(SMALL | usual | settings))
     model.learn(300).set_logger(Logger(None, []))
     return model
@@ -61,46 +62,6 @@ def test_with_both_methods_off_it_is_dqn(space, settings, device):
     ours.train(40, 8)
     np.testing.assert_allclose(vector(ours), vector(stock), atol=2e-5 if device == "cpu" else 5e-3)
     assert ours.logger.name_to_value["train/loss"] == pytest.approx(stock.logger.name_to_value["train/loss"], rel=1e-3)
-
-
-def learning_settings(model):
-    return model.policy.optimizer.param_groups[0]["lr"], model.target_update_interval, model.n_steps
-
-
-@pytest.mark.parametrize(
-    ("space", "settings", "expected"),
-    [
-        (None, {}, (1e-3, 250, 3)),
-        (None, {"learning_rate": 0.5}, (0.5, 250, 3)),
-        (None, {"n_steps": 1}, (1e-3, 250, 1)),
-        (None, {"target_update_interval": 500}, (1e-4, 500, 1)),
-        (None, {"replay_buffer_class": ReplayBuffer}, (1e-3, 250, 1)),
-        (
-            None,
-            {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
-            (1e-3, 250, 1),
-        ),
-        (spaces.Dict({"a": spaces.Box(0, 1, (2,))}), {"policy": "MultiInputPolicy"}, (1e-3, 250, 1)),
-        (IMAGE, {"policy": "CnnPolicy"}, (1e-4, 10_000, 1)),
-    ],
-)
-def test_the_defaults_follow_the_observations_unless_tuned_for_dqn(space, settings, expected):
-    env = "CartPole-v1" if space is None else Noise(space)
-    model = SVRDQN(env=env, buffer_size=200, **{"policy": "MlpPolicy"} | settings).learn(120)
-    assert learning_settings(model) == expected
-    assert getattr(model.replay_buffer, "n_steps", 1) == expected[2]
-
-
-def test_the_defaults_keep_a_positional_step_size_and_count_the_envs():
-    model = SVRDQN("MlpPolicy", make_vec_env("CartPole-v1", 4), 0.5, 200)
-    assert learning_settings(model) == (0.5, 1000, 3)
-
-
-@pytest.mark.parametrize("cls", [DQN, SVRDQN])
-def test_a_loaded_model_keeps_its_own_settings(cls, tmp_path):
-    model = cls("MlpPolicy", "CartPole-v1", buffer_size=200)
-    model.save(tmp_path / "model")
-    assert learning_settings(SVRDQN.load(tmp_path / "model", model.env)) == learning_settings(model)
 
 
 @pytest.fixture
@@ -323,9 +284,9 @@ def test_text_and_numpy_numbers(tmp_path):
         ({"env": "Pendulum-v1"}, "Discrete.*Box.*SAC"),
         ({"buffer_size": 10**15}, "buffer_size=.*lower it"),
         ({"batch_size": 0}, "batch_size=0"),
-        ({"snapshot_size": 16}, "snapshot_size=16.*batch_size=32"),
+        ({"snapshot_size": 16}, "snapshot_size=16.*batch_size=64"),
         ({"snapshot_size": 10**12}, "10,000,000"),
-        ({"rule": "thesis", "inner_batch_size": 64}, "inner_batch_size=64"),
+        ({"rule": "thesis", "inner_batch_size": 99}, "inner_batch_size=99"),
         ({"rule": "thesis", "optimizer_class": torch.optim.Adam}, "needs SVRGAdam"),
         ({"optimizer_class": "Adam"}, "torch.optim.Adam"),
         ({"double_q": "false"}, "True or False"),

@@ -5,11 +5,11 @@ import pytest
 
 from sb3_vr.common.moments import Moments
 from sb3_vr.common.trajectory import Trajectory
-from sb3_vr.credit.reward_model import ReturnCredit, ridge, step_sums
 from sb3_vr.stile.episodes import EpisodeAssembler
 from sb3_vr.stile.imitation import SelfImitation, imitation_reward
+from sb3_vr.stile.luck import Agreement, StartValue
 from sb3_vr.stile.settings import ImitationSettings
-from sb3_vr.stile.thresholds import DENSE_NU, SPARSE_NU
+from sb3_vr.stile.thresholds import MOST_NU
 from sb3_vr.stile.trajectories import PriorityBuffer, TransitionStore
 
 
@@ -47,18 +47,17 @@ def test_stitched_paths_leave_room_for_real_ones():
 def test_long_episodes_are_ranked_in_full_stretches():
     whole, assembler, ranked, stored = counting(10, terminated=True), EpisodeAssembler(4), [], []
     for start in range(0, 10, 3):
-        episode = assembler.add("env", whole.part(start, start + 3), keep_sums=True)
+        episode = assembler.add("env", whole.part(start, start + 3))
         ranked += episode.ranked
         stored += episode.stored
     assert [(t.states[0, 0], len(t)) for t in stored] == [(0, 4), (4, 4), (8, 2)]
     assert [(t.states[0, 0], len(t), t.terminated) for t in ranked] == [(0, 4, False), (4, 4, False), (6, 4, True)]
-    np.testing.assert_allclose(episode.sums, step_sums(whole))
     assert not assembler.open
 
 
 @pytest.mark.parametrize("flags", [{"restarted": True}, {"first": False}])
 def test_episodes_without_a_true_start_are_stored_but_not_ranked(flags):
-    episode = EpisodeAssembler(10).add(0, counting(3, terminated=True, **flags), keep_sums=False)
+    episode = EpisodeAssembler(10).add(0, counting(3, terminated=True, **flags))
     assert len(episode.stored) == 1 and not episode.ranked
 
 
@@ -76,66 +75,6 @@ def test_imitation_reward_by_hand():
     )
 
 
-def test_ridge_finds_an_exact_law():
-    terms = np.random.default_rng(0).normal(size=(20, 3))
-    weights, error = ridge(terms, terms @ [1, -2, 0])
-    assert weights == pytest.approx([1, -2, 0], abs=1e-4) and error < 1e-8
-
-
-def fitted(mode, episodes):
-    credit = ReturnCredit(mode, 2, 2)
-    for steps in episodes:
-        credit.watch(steps)
-        credit.add_episode(step_sums(steps), steps)
-    credit.fit()
-    return credit
-
-
-def running(steps):
-    return 1 + (steps.states[:-1, 0] + steps.states[1:, 0]) / 2 - 0.1 * steps.actions[:, 1] ** 2
-
-
-def test_credit_recovers_a_dense_reward_from_returns():
-    rng = np.random.default_rng(0)
-    episodes = [random_episode(rng, length, running, at_end=True) for length in rng.integers(5, 40, 30)]
-    np.testing.assert_allclose(fitted("model", episodes).rewards(episodes[0]), running(episodes[0]), atol=0.01)
-    even = fitted("even", episodes).rewards(episodes[0])
-    np.testing.assert_allclose(even, episodes[0].total / len(episodes[0]), rtol=1e-5)
-
-
-def test_credit_keeps_each_return_where_the_model_is_wrong():
-    rng = np.random.default_rng(0)
-    episodes = [random_episode(rng, 20, lambda t: np.sin(9 * t.actions[:, 0]), at_end=True) for _ in range(30)]
-    credit = fitted("model", episodes)
-    assert credit.active
-    assert [credit.rewards(t).sum() for t in episodes] == pytest.approx([t.total for t in episodes], abs=1e-4)
-
-
-@pytest.mark.parametrize("prize", [lambda t: t.states[-1, 0] > 1, lambda t: 3 * t.states[-1, 0]])
-def test_a_reward_for_the_last_state_stays_at_the_end(prize):
-    rng = np.random.default_rng(0)
-    episodes = [random_episode(rng, n, lambda t: prize(t) / 16, at_end=True) for n in [16] * 40]
-    assert not fitted("model", episodes).active
-
-
-def test_equal_lengths_give_no_prize():
-    rng = np.random.default_rng(0)
-    episodes = [random_episode(rng, 20, running, at_end=True) for _ in range(30)]
-    np.testing.assert_allclose(fitted("model", episodes).rewards(episodes[0]), running(episodes[0]), atol=0.01)
-
-
-def test_a_prize_for_speed_pays_for_no_loop():
-    rng = np.random.default_rng(0)
-    episodes = [random_episode(rng, n, lambda t: 1 / len(t) - 0.01, at_end=True) for n in rng.integers(5, 40, 30)]
-    *on_the_way, last = fitted("model", episodes).rewards(episodes[0])
-    assert on_the_way == pytest.approx([-0.01] * len(on_the_way), abs=1e-3) and last == pytest.approx(0.99, abs=1e-3)
-
-
-def test_a_dense_reward_is_left_alone():
-    rng = np.random.default_rng(0)
-    assert not fitted("even", [random_episode(rng, 9, running) for _ in range(9)]).active
-
-
 def learn(episodes, rounds=1, **settings):
     imitation = SelfImitation(ImitationSettings(**{"stitching": False} | settings), 2, 2, 0)
     for _ in range(rounds):
@@ -149,7 +88,7 @@ def test_actions_like_the_elites_get_the_higher_advantage():
     imitation, feedback = learn(episodes, 10)
     actions = np.concatenate([t.actions for t in episodes])
     assert np.corrcoef(actions[:, 0], feedback.advantages)[0, 1] > 0.5
-    assert imitation.metrics["discriminator_accuracy"] > 0.55 and feedback.nu == DENSE_NU
+    assert imitation.metrics["discriminator_accuracy"] > 0.55 and 0.3 * MOST_NU < feedback.nu <= MOST_NU
 
 
 @pytest.mark.parametrize("step_reward", [1, -1])
@@ -170,8 +109,37 @@ def test_nothing_is_imitated_before_a_first_success():
     failures = [random_episode(rng, 32, lambda _: 0) for _ in range(20)]
     success = random_episode(rng, 32, lambda _: 1 / 32, at_end=True)
     assert learn(failures)[1].nu == 0
-    imitation, feedback = learn([*failures, success])
-    assert feedback.nu == SPARSE_NU and [t.total for t in imitation._worth_imitating()] == [1]
+    imitation, _ = learn([*failures, success])
+    assert [t.total for t in imitation._worth_imitating()] == [1]
+
+
+def test_nu_falls_where_returns_are_luck():
+    rng, imitation = np.random.default_rng(0), SelfImitation(ImitationSettings(), 2, 2, 0)
+    for _ in range(10):
+        episodes = [random_episode(rng, 8, lambda _: rng.normal(size=8)) for _ in range(100)]
+        feedback = imitation.learn(list(enumerate(episodes)), 0.5, 0.5)
+    assert feedback.nu < 0.02 * MOST_NU
+
+
+def test_agreement_is_taken_within_groups():
+    agreement, rising = Agreement(), np.arange(8.0)
+    for level in (0, 100, 200):
+        agreement.add(level + rising, level - rising)
+    assert agreement.correlation == pytest.approx(-1)
+
+
+def test_an_episode_is_ranked_against_what_its_start_promised():
+    rng = np.random.default_rng(0)
+    episodes = [random_episode(rng, 4, lambda t: 10 * t.states[0, 0] + t.actions[0, 0]) for _ in range(200)]
+    elites = learn(episodes)[0].elites.trajectories
+    assert min(t.actions[0, 0] for t in elites) > 1 > np.mean([t.states[0, 0] for t in elites])
+
+
+def test_a_start_that_tells_nothing_changes_no_return():
+    rng, value = np.random.default_rng(0), StartValue()
+    episodes = [random_episode(rng, 4, lambda t: t.actions[0, 0]) for _ in range(200)]
+    value.add(episodes)
+    assert value.merits(episodes).tolist() == [t.total for t in episodes]
 
 
 def test_tables_that_cannot_fit_are_refused():

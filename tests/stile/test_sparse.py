@@ -20,7 +20,7 @@ from sb3_vr.common.plain_json import to_json
 from sb3_vr.restarts.sparse.files import to_values
 from sb3_vr.stile.demonstrations import Demonstrations
 from sb3_vr.stile.exploration import progress
-from sb3_vr.stile.input_scale import fit_first_layers
+from sb3_vr.stile.units import fit_first_layers
 from tests.restarts.sparse_tasks import Lock, Uphill
 from tests.toy_envs import DICT, IMAGE, Noise
 
@@ -133,7 +133,7 @@ def test_demonstrations_are_imitated_saved_and_dropped_once_beaten(tmp_path):
     model = STILE.load(tmp_path / "model", Lock(), device="cpu").learn(1500)
     assert score(model, Lock()) == 1 and model.logger.name_to_value["stile/demonstrations"] == 1
     model.ep_info_buffer.extend([{"r": 1.0, "l": 14}] * 20)
-    assert model.guidance.teach(model) == {"stile/demonstrations": 0}
+    assert model.guidance.teach(model, None) == {"stile/demonstrations": 0}
 
 
 def test_cloning_eases_off_as_the_agent_catches_up():

@@ -1,5 +1,4 @@
 import sys
-import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -29,6 +28,8 @@ def train_logs(model):
 SET_UPS = [
     (lambda: "FrozenLake-v1", {}),
     (lambda: make_vec_env(lambda: Noise(DICT), 2), {"policy": "MultiInputPolicy"}),
+    (lambda: Noise(VECTOR, spaces.MultiDiscrete([2, 3])), {"ent_coef": 0.1}),
+    (lambda: Noise(VECTOR, spaces.MultiBinary(3)), {"ent_coef": 0.1}),
     (lambda: "CartPole-v1", {"ent_coef": 0.1, "clip_range": 0.01}),
     (lambda: make_vec_env("CartPole-v1", 2, wrapper_class=EpisodicReward), {"clip_range_vf": 0.01, "batch_size": 127}),
     (lambda: VecNormalize(make_vec_env("Pendulum-v1", 3, env_kwargs={"max_episode_steps": 25})), {"ent_coef": 0.1}),
@@ -110,7 +111,7 @@ def test_learns_from_a_reward_at_the_end():
 )
 def test_every_kind_of_env(policy, make_env, settings, device):
     env = make_env()
-    model = stile(env, policy, device=device, **settings).learn(256)
+    model = stile(env, policy, device=device, nu=0.3, **{"stitching": True} | settings).learn(256)
     env.close()
     logged = {key.removeprefix("stile/"): value for key, value in model.logger.name_to_value.items()}
     names = ["real_return", "stitched_return", "jump_share", "threshold", "discriminator_accuracy", "seconds"]
@@ -118,12 +119,8 @@ def test_every_kind_of_env(policy, make_env, settings, device):
     assert model.current_nu > 0 and model.imitation_advantages.any()
 
 
-def test_images_imitate_real_trajectories_and_say_so():
-    with pytest.warns(UserWarning, match="real trajectories alone"):
-        assert stile(Noise(IMAGE), "CnnPolicy").imitation.stitcher is None
-    with warnings.catch_warnings(record=True) as caught:
-        stile(Noise(IMAGE), "CnnPolicy", stitching=False)
-    assert not caught
+def test_stitching_is_asked_for():
+    assert stile(Noise()).imitation.stitcher is None
 
 
 class Ramp(gym.Env):
@@ -278,12 +275,14 @@ def charge_in_buffer(names, _):
 
 @pytest.mark.parametrize(("wrap", "callback"), [(Fee, None), (None, charge_in_locals), (None, charge_in_buffer)])
 def test_edited_rewards_reach_both_streams(wrap, callback):
-    def train(algorithm):
+    def train(algorithm, **settings):
         env = VecNormalize(make_vec_env(Ramp, wrapper_class=EpisodicReward), training=False)
         env.ret_rms.var = 10_000.0
-        return algorithm("MlpPolicy", wrap(env) if wrap else env, **SMALL | {"n_steps": 256}).learn(256, callback)
+        return algorithm("MlpPolicy", wrap(env) if wrap else env, **SMALL | {"n_steps": 256} | settings).learn(
+            256, callback
+        )
 
-    ours = train(STILE)
+    ours = train(STILE, credit="none", standardize=False)
     np.testing.assert_allclose(ours.rollout_buffer.rewards, train(PPO).rollout_buffer.rewards, atol=1e-5)
     np.testing.assert_allclose(ours.imitation.store.trajectories[0].rewards, [-25] * 49 + [475], atol=1e-3)
 

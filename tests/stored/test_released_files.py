@@ -14,6 +14,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_vr import STILE, SVRDQN, EpisodicReward, RestartCallback, SVRGAdam, VisitedStateReset, cli
+from sb3_vr.stile import files
 from sb3_vr.svrg.shadow import optimizers_of
 from tests.stored import write_files
 from tests.stored.names import RELEASED, private_paths_in
@@ -38,12 +39,31 @@ def copied(tmp_path, monkeypatch):
     return tmp_path
 
 
+def as_released(state):
+    """The imitation state in the file, once each of its arrays has been found in the migrated ``state``."""
+    released = files.read(RELEASED / "stile.zip")
+    spans = [state[f"credit.spans.{name}"] for name in ("length", "sums", "first", "terminated", "payment")]
+    moved = {"credit_inputs": state["credit.rows"], "credit_episodes": np.column_stack(spans)}
+    for name in set(released) - {"version", "paid_early", "rewarded_share", "threshold_ratio"}:
+        np.testing.assert_array_equal((dict(state) | moved)[name], released[name], name)
+    return released
+
+
+def test_a_released_reward_model_pays_as_it_did():
+    credit = STILE.load(RELEASED / "stile.zip").imitation.credit
+    state, action = np.split(credit.rows.mean[None], [4], axis=1)
+    assert credit.advances(state, action, state) == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.filterwarnings("error:Could not deserialize")
 def test_a_model_opens_whole_and_trains_on(name):
     algorithm, make_env = MODELS[name]
     model = algorithm.load(RELEASED / f"{name}.zip", make_env())
-    assert total(model.get_parameters()) == pytest.approx(EXPECTED[f"{name}.zip"])
+    parameters = model.get_parameters()
+    if name == "stile":
+        parameters["imitation"] = as_released(parameters["imitation"])
+    assert total(parameters) == pytest.approx(EXPECTED[f"{name}.zip"])
     assert any(type(each) is SVRGAdam for each in optimizers_of(model)) == (name != "stile")
     if f"{name}.pkl" in EXPECTED:
         assert total(vars(load_from_pkl(RELEASED / f"{name}.pkl"))) == pytest.approx(EXPECTED[f"{name}.pkl"])
@@ -76,10 +96,13 @@ def test_the_zoo_continues_a_run(copied):
     assert type(PPO.load("logs/ppo/CartPole-v1_2/CartPole-v1.zip").policy.optimizer) is SVRGAdam
 
 
-def test_a_study_continues(copied, capsys):
+def test_a_study_continues_but_for_an_arm_whose_defaults_have_changed(copied, capsys):
     first = (copied / "study/results/CartPole-v1/svrg/seed-0.json").read_bytes()
-    assert cli.main(["compare", "study.yml", "-o", "study", "--seeds", "2", "-j", "1"]) == 0
-    assert "4 runs: 2 finished earlier, 2 to train" in capsys.readouterr().out
+    command = ["compare", "study.yml", "-o", "study", "--seeds", "2", "-j", "1"]
+    assert cli.main(command) == 2 and "give the changed arm a new name" in capsys.readouterr().err
+    assert cli.main([*command, "--algo", "svrg"]) == 0
+    assert "2 runs: 1 finished earlier, 1 to train" in capsys.readouterr().out
+    assert "svr_dqn" in (copied / "study/report.html").read_text()
     assert (copied / "study/results/CartPole-v1/svrg/seed-0.json").read_bytes() == first
 
 

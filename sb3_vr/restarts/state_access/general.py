@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_vr.common.masks import random_action
 from sb3_vr.restarts.differences import differences, listed
 from sb3_vr.restarts.origins import go_to, origin_now
 from sb3_vr.restarts.state_access.base import Restored, StateAccess
@@ -165,10 +166,13 @@ class Replayed(StateAccess):
         return None if differences(seen, observation, "") else (observation, {})
 
 
-def _play(access: StateAccess, actions: list[Any]) -> list[dict[str, Any]]:
+def _play(access: StateAccess, seed: int, count: int = _TRIAL_STEPS) -> list[dict[str, Any]]:
+    """Random actions, which the seed repeats."""
     steps: list[dict[str, Any]] = []
-    for action in actions:
-        observation, reward, terminated, truncated, _ = access.step(action)
+    space = deepcopy(access.env.action_space)
+    space.seed(seed)
+    for _ in range(count):
+        observation, reward, terminated, truncated, _ = access.step(random_action(access.env, space))
         steps.append({"observation": deepcopy(observation), "reward": float(reward), "ended": terminated or truncated})
         if steps[-1]["ended"]:
             break
@@ -178,9 +182,8 @@ def _play(access: StateAccess, actions: list[Any]) -> list[dict[str, Any]]:
 def find_clocks(access: Copied) -> None:
     """Without this, restarts of restarts would run into the env's own time limit, and go no further."""
     access.reset()
-    before, space = dict(vars(access.env)), deepcopy(access.env.action_space)
-    space.seed(1)
-    steps = len(_play(access, [space.sample() for _ in range(_TRIAL_STEPS)]))
+    before = dict(vars(access.env))
+    steps = len(_play(access, seed=3))
     whole = {name: value for name, value in vars(access.env).items() if type(value) is type(before.get(name)) is int}
     found = []
     for name in (name for name, value in whole.items() if abs(value - before[name]) == steps > 2):
@@ -191,22 +194,20 @@ def find_clocks(access: Copied) -> None:
 
 def failure_of(access: StateAccess, compared: tuple[str, ...] = ("observation", "reward", "ended")) -> str | None:
     """Restore a state after another episode, and say how its future differs from the one that it had, if it does."""
-    env, space = access.env, deepcopy(access.env.action_space)
-    space.seed(0)
-    actions = [space.sample() for _ in range(3 * _TRIAL_STEPS)]
+    env = access.env
     for lead in (_TRIAL_STEPS, 2, 0):
         origin = origin_now(env, True)
         observation = access.reset()[0]
-        steps = _play(access, actions[:lead])
+        steps = _play(access, 0, lead)
         if not (steps and steps[-1]["ended"]):
             break
     seen = steps[-1]["observation"] if steps else deepcopy(observation)
     captured = access.capture(seen)
     noise = origin_now(env, True)
     own = {name: deepcopy(value) for name, value in vars(env).items() if isinstance(value, _GENERATORS)}
-    expected = _play(access, actions[_TRIAL_STEPS : 2 * _TRIAL_STEPS])
+    expected = _play(access, seed=1)
     access.reset()
-    _play(access, actions[2 * _TRIAL_STEPS :])
+    _play(access, seed=2)
     if origin is None or noise is None or captured is None:
         return "np_random is no NumPy Generator"
     go_to(env, origin)
@@ -217,7 +218,7 @@ def failure_of(access: StateAccess, compared: tuple[str, ...] = ("observation", 
         return listed(wrong)
     vars(env).update({name: value for name, value in own.items() if getattr(env, name) is not env.np_random})
     go_to(env, noise)
-    found = _play(access, actions[_TRIAL_STEPS : 2 * _TRIAL_STEPS])
+    found = _play(access, seed=1)
     for number, (old, new) in enumerate(zip(expected, found, strict=False), 1):
         if wrong := {k: v for name in compared for k, v in differences(old[name], new[name], name).items()}:
             return f"{number} steps after a restart, {listed(wrong)}"

@@ -39,8 +39,13 @@ def verdicts(summary: dict[str, Any]) -> dict[tuple[str, str], str]:
     return {(env, name): arm["comparison"]["verdict"] for env, name, arm in arms if arm["comparison"]}
 
 
-def ratio_text(value: float | None) -> str:
-    return f"{value:.2f}x" if value else ""
+def ratio_text(figures: dict[str, Any], kind: str, prefix: str = "") -> str:
+    value, ends = figures[f"{prefix}{kind}_ratio"], figures[f"{kind}_ratio_interval"]
+    if not value:
+        return ""
+    low, high = ("never" if end is None else f"{end:.2f}" for end in ends)
+    left_out, envs = figures.get("envs_without_ratios"), figures.get("envs", ())
+    return f"{value:.2f} [{low}, {high}]" + (f" ({len(envs) - len(left_out)} of {len(envs)})" if left_out else "")
 
 
 def table(summaries: list[dict[str, Any]]) -> str:
@@ -50,11 +55,11 @@ def table(summaries: list[dict[str, Any]]) -> str:
         for name, arm in task["arms"].items():
             final = "{} [{}, {}]".format(*(figure_text(arm["final"][key]) for key in ("value", "low", "high")))
             never = "never" if arm["steps_to_target"]["value"] is None else ""
-            ratios = [never or ratio_text(arm[key]) for key in ("steps_ratio", "seconds_ratio")]
+            ratios = [never or ratio_text(arm, kind) for kind in ("steps", "seconds")]
             rows.append((env, name, [str(len(arm["seeds"])), final, *ratios]))
     for arm in summaries[0]["overall"]:
         if len(arm["envs"]) > 1:
-            ratios = [ratio_text(arm[key]) for key in ("median_steps_ratio", "median_seconds_ratio")]
+            ratios = [ratio_text(arm, kind, "median_") for kind in ("steps", "seconds")]
             rows.append((ALL, arm["arm"], ["", "", *ratios]))
     header = ["Task", "Arm", "Seeds", "Final IQM", "Steps", "Time", *(f"Against {s['baseline']}" for s in summaries)]
     lines, judged = [header, ["---"] * len(header)], list(map(verdicts, summaries))

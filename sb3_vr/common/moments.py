@@ -26,8 +26,9 @@ class Moments:
     def update(self, rows: np.ndarray) -> None:
         count, mean, variance = self.table
         share = len(rows) / (count + len(rows))
-        shift = rows.mean(axis=0, dtype=np.float64) - mean
-        variance += share * (rows.var(axis=0, dtype=np.float64) - variance + (1 - share) * shift**2)
+        own_mean = rows.mean(axis=0, dtype=np.float64)
+        shift, centred = own_mean - mean, rows - own_mean.astype(np.result_type(rows, np.float32))
+        variance += share * (np.einsum("ij,ij->j", centred, centred) / len(rows) - variance + (1 - share) * shift**2)
         mean += share * shift
         count += len(rows)
 

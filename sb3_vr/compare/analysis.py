@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,40 @@ class Comparison:
     holm_p_value: float = math.nan
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """What an arm needs to reach the target, over what the baseline needs; and the same in each bootstrap draw."""
+
+    estimate: Estimate = field(default_factory=Estimate)
+    resampled: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, arm: np.ndarray, baseline: np.ndarray, seeds: int) -> "Ratio":
+        """The first entries are the observed ones."""
+        if not 0 < baseline[0] < math.inf:
+            return cls()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.where(arm == baseline, 1.0, arm / baseline)
+        return cls(stats.estimate(ratios[0], ratios[1:], seeds), ratios[1:])
+
+    @classmethod
+    def median(cls, ratios: list["Ratio"], seeds: int) -> Estimate:
+        known = [each for each in ratios if each.resampled.size]
+        if not known:
+            return Estimate()
+        value = np.median([each.estimate.value for each in known])
+        return stats.estimate(value, np.median([each.resampled for each in known], axis=0), seeds)
+
+
 class ArmOnEnv:
     """The finished runs of one cell. The figures that need the baseline are NaN until ``compare_with``."""
 
     def __init__(self, cell: Cell, runs: Runs, final_share: float) -> None:
         self.cell, self.runs, self.seeds = cell, runs, list(runs.finished)
         self.final = self.steps_to_target = self.seconds_to_target = Estimate()
-        self.normalised = self.steps_ratio = self.seconds_ratio = math.nan
+        self.normalised, self.steps_ratio, self.seconds_ratio = math.nan, Ratio(), Ratio()
         self.comparison: Comparison | None = None
+        self.needed: list[np.ndarray] = []  # steps and seconds to the target: as observed, then in each draw
         if not self.seeds:
             return
         curves = self.column("score")
@@ -43,7 +70,7 @@ class ArmOnEnv:
         resampled = stats.resampled_iqm(np.c_[curves, self.finals], rng)
         self._resampled_curves, self.resampled_finals = resampled[:, :-1], resampled[:, -1]
         self.curve, self.band = stats.iqm(curves), stats.interval(self._resampled_curves, len(self.seeds))
-        self.final = stats.estimate(stats.iqm(self.finals), self.resampled_finals, len(self.seeds))
+        self.final = stats.iqm_estimate(self.finals, self.resampled_finals)
 
     def column(self, name: str) -> np.ndarray:
         """(seeds, points), with NaN where nothing was logged."""
@@ -63,15 +90,17 @@ class ArmOnEnv:
     def compare_with(self, baseline: "ArmOnEnv", random_score: float) -> None:
         """The baseline goes first, against itself: it often reaches its final score long before its end."""
 
-        def to_target(positions: np.ndarray) -> Estimate:
-            value = stats.first_reached(self.curve, baseline.final.value, positions)
-            resampled = stats.first_reached(self._resampled_curves, baseline.resampled_finals, positions)
-            return stats.estimate(value, resampled, min(len(self.seeds), len(baseline.seeds)))
-
-        self.steps_to_target, self.seconds_to_target = to_target(self.steps), to_target(self.seconds)
-        if 0 < baseline.steps_to_target.value < math.inf and baseline.seconds_to_target.value > 0:
-            self.steps_ratio = self.steps_to_target.value / baseline.steps_to_target.value
-            self.seconds_ratio = self.seconds_to_target.value / baseline.seconds_to_target.value
+        seeds = min(len(self.seeds), len(baseline.seeds))
+        curves, targets = (
+            np.vstack([self.curve, self._resampled_curves]),
+            np.r_[baseline.final.value, baseline.resampled_finals],
+        )
+        self.needed = [stats.first_reached(curves, targets, positions) for positions in (self.steps, self.seconds)]
+        self.steps_to_target, self.seconds_to_target = (
+            stats.estimate(each[0], each[1:], seeds) for each in self.needed
+        )
+        if baseline.needed[0][0] > 0:
+            self.steps_ratio, self.seconds_ratio = map(partial(Ratio.of, seeds=seeds), self.needed, baseline.needed)
         self.normalised = float(stats.normalised_score(self.final.value, baseline.final.value, random_score))
         if self is not baseline:
             self.comparison = _compare([(self, baseline)])
@@ -96,6 +125,11 @@ class Overall:
     normalised_median: Estimate
     median_steps_ratio: float
     median_seconds_ratio: float
+    steps_ratio_interval: tuple[float, float]
+    seconds_ratio_interval: tuple[float, float]
+    # Where the baseline learns nothing, or has its final score from the start, these figures have no meaning.
+    envs_without_normalised: list[str]
+    envs_without_ratios: list[str]
 
 
 @dataclass
@@ -153,8 +187,16 @@ def _env_result(name: str, arms: dict[str, ArmOnEnv], baseline: str) -> EnvResul
 
 def _compare(pairs: list[tuple[ArmOnEnv, ArmOnEnv]]) -> Comparison:
     scores = [(arm.finals, baseline.finals) for arm, baseline in pairs]
-    verdict, p_value = stats.verdict(scores, [(len(a.runs.failed), len(b.runs.failed)) for a, b in pairs])
-    return Comparison(verdict, stats.probability_of_improvement(scores), p_value)
+    failures = [(len(arm.runs.failed), len(baseline.runs.failed)) for arm, baseline in pairs]
+    verdict, p_value = stats.verdict(scores, failures, [_gaps(*pair) for pair in pairs])
+    differs = None if verdict == stats.TOO_FEW else verdict != stats.UNCLEAR
+    return Comparison(verdict, stats.probability_of_improvement(scores, differs), p_value)
+
+
+def _gaps(arm: ArmOnEnv, baseline: ArmOnEnv) -> np.ndarray:
+    _, own, other = np.intersect1d(arm.seeds, baseline.seeds, return_indices=True)
+    ours, theirs = arm.finals[own], baseline.finals[other]
+    return np.where(np.isclose(ours, theirs, rtol=1e-6, atol=0), 0.0, ours - theirs)
 
 
 def _overall(name: str, envs: list[EnvResult], baseline: str) -> Overall:
@@ -174,8 +216,15 @@ def _overall(name: str, envs: list[EnvResult], baseline: str) -> Overall:
         seeds = min(len(arm.seeds) for pair in pairs for arm in pair) if resampled.size else 0
         mean = stats.estimate(np.mean(scores), resampled.mean(axis=0), seeds)
         median = stats.estimate(np.median(scores), np.median(resampled, axis=0), seeds)
-    ratios = np.array([(arm.steps_ratio, arm.seconds_ratio) for arm, _ in pairs])
-    return Overall(name, [env.name for env in envs], _compare(pairs), mean, median, *map(_median, ratios.T))
+    fewest = min(len(arm.seeds) for pair in pairs for arm in pair)
+    steps = Ratio.median([arm.steps_ratio for arm, _ in pairs], fewest)
+    seconds = Ratio.median([arm.seconds_ratio for arm, _ in pairs], fewest)
+    return Overall(
+        name, [env.name for env in envs], _compare(pairs), mean, median, steps.value, seconds.value,
+        (steps.low, steps.high), (seconds.low, seconds.high),
+        [env.name for env in envs if env not in scored],
+        [env.name for env in envs if not env.arms[name].steps_ratio.resampled.size],
+    )  # fmt: skip
 
 
 def _adjust(family: list[Comparison]) -> None:

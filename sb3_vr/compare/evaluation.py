@@ -18,7 +18,8 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from sb3_vr.common.masks import heeding_masks, random_action
 from sb3_vr.common.randomness import random_streams_kept, seed_random_streams
 from sb3_vr.common.wrappers import layers_of
-from sb3_vr.compare.study import Evaluation, as_list
+from sb3_vr.compare.jobs import Recipe
+from sb3_vr.compare.study import as_list
 from sb3_vr.credit.redistribute import RedistributeReward
 from sb3_vr.restarts.wrapper import VisitedStateReset
 
@@ -133,22 +134,15 @@ class Evaluator:
     """Plays episodes side by side, and leaves the training's generators and statistics untouched.
 
     :param manager: the one that built ``model``
-    :param wrappers: the arm's ``env_wrapper`` setting
-    :param env_kwargs: the task's own arguments, without any that are for training only
     """
 
-    def __init__(
-        self,
-        manager: ExperimentManager,
-        model: BaseAlgorithm,
-        wrappers: Any,
-        env_kwargs: dict[str, Any],
-        settings: Evaluation,
-    ) -> None:
+    def __init__(self, manager: ExperimentManager, model: BaseAlgorithm, recipe: Recipe) -> None:
+        settings, self._task_wrappers = recipe.evaluation, recipe.task_wrappers
+        wrappers = as_list(recipe.hyperparams.get("env_wrapper"))[len(self._task_wrappers) :]
         self._model, self._seed = model, manager.seed
         self._deterministic = manager.deterministic_eval if settings.deterministic is None else settings.deterministic
         self._spec = gym.spec(manager.env_name.gym_id)
-        self._env_kwargs = dict(env_kwargs)
+        self._env_kwargs = dict(recipe.env_kwargs)
         if settings.max_episode_steps:
             self._env_kwargs["max_episode_steps"] = settings.max_episode_steps
         has_limit = self._env_kwargs.get("max_episode_steps") or self._spec.max_episode_steps
@@ -161,10 +155,10 @@ class Evaluator:
             self._env = builder.create_envs(settings.episodes, eval_env=True)
 
     def _make_bare_env(self) -> gym.Env:
-        return self._spec.make(**self._env_kwargs)
+        return _wrap(self._spec.make(**self._env_kwargs), self._task_wrappers)
 
     def _keep_score(self, env: gym.Env) -> gym.Env:
-        self._keepers.append(_Scorekeeper(env))
+        self._keepers.append(_Scorekeeper(_wrap(env, self._task_wrappers)))
         self._keepers[-1].begin()
         return _wrap(self._keepers[-1], self.wrappers)
 

@@ -5,7 +5,7 @@ import io
 import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 import numpy as np
@@ -88,8 +88,10 @@ def summary_json(analysis: Analysis) -> bytes:
                     "comparison": asdict(arm.comparison) if arm.comparison else None,
                     "steps_to_target": asdict(arm.steps_to_target),
                     "seconds_to_target": asdict(arm.seconds_to_target),
-                    "steps_ratio": arm.steps_ratio,
-                    "seconds_ratio": arm.seconds_ratio,
+                    "steps_ratio": arm.steps_ratio.estimate.value,
+                    "seconds_ratio": arm.seconds_ratio.estimate.value,
+                    "steps_ratio_interval": astuple(arm.steps_ratio.estimate)[1:],
+                    "seconds_ratio_interval": astuple(arm.seconds_ratio.estimate)[1:],
                     "variance_ratio": arm.variance_ratio,
                 }
                 for name, arm in env.arms.items()

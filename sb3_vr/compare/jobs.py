@@ -17,6 +17,7 @@ class Recipe:
     train_env_kwargs: dict[str, Any]
     evaluation: Evaluation
     gym_packages: list[str]
+    task_wrappers: list[Any] = field(default_factory=list)  # the innermost of its ``env_wrapper``
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ import sb3_vr
 from sb3_vr.common import checks
 from sb3_vr.common.signatures import arguments_of
 from sb3_vr.common.wrappers import layers_of
-from sb3_vr.compare import training
+from sb3_vr.compare import fixed_policy, training
 from sb3_vr.compare.folder import Cell
 from sb3_vr.compare.jobs import Job, Recipe
 from sb3_vr.compare.provenance import describe
@@ -72,15 +72,36 @@ def resolve(study: Study) -> dict[tuple[str, str], Recipe]:
         settings = {}
         for name, arm in task.arms.items():
             with _blaming(f"Arm {name!r} on {env}"):
-                settings[name] = _hyperparams(env, task, arm)
-        env_kwargs = _shared_env_kwargs(env, task, [entry.pop("env_kwargs", None) or {} for entry in settings.values()])
+                settings[name] = {} if arm.policy else _hyperparams(env, task, arm)
+        trained = [entry for entry in settings.values() if entry]
+        env_kwargs = _shared_env_kwargs(env, task, [entry.pop("env_kwargs", None) or {} for entry in trained] or [{}])
+        with _blaming(f"The wrappers of {env}"):
+            own = list(map(_with_full_name, task.wrappers))
         for name, arm in task.arms.items():
+            algo, packages = arm.algo, study.gym_packages
+            if arm.policy:
+                with _blaming(f"Arm {name!r} on {env}"):
+                    settings[name] = _fixed_settings(
+                        arm, task.n_timesteps or max((e["n_timesteps"] for e in trained), default=1000)
+                    )
+                algo, packages = fixed_policy.ALGO, [*packages, arm.policy.rpartition(".")[0]]
+            if own:
+                others = [each for each in as_list(settings[name].get("env_wrapper")) if each not in own]
+                settings[name]["env_wrapper"] = own + others
             limit = {"max_episode_steps": arm.max_episode_steps} if arm.max_episode_steps else {}
             recipes[env, name] = Recipe(
-                env, arm.algo, settings[name], env_kwargs, arm.train_env_kwargs | limit, study.evaluation,
-                study.gym_packages,
-            )  # fmt: skip
+                env, algo, settings[name], env_kwargs, arm.train_env_kwargs | limit, study.evaluation, packages, own
+            )
     return recipes
+
+
+def _fixed_settings(arm: Arm, steps: int) -> dict[str, Any]:
+    """Of the keys that ``all_arms`` may have given it, only wrappers mean anything to a function."""
+    assert arm.policy is not None
+    if not callable(get_class_by_name(arm.policy)):
+        raise ValueError(f"{arm.policy} is not a function.")
+    wrappers = {"env_wrapper": list(map(_with_full_name, arm.wrappers))} if arm.wrappers else {}
+    return {"policy": arm.policy, "n_timesteps": arm.hyperparams.get("n_timesteps", steps), **wrappers}
 
 
 def _shared_env_kwargs(env: str, task: Task, from_configs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -159,11 +180,19 @@ def _find_class(name: str, *homes: Any) -> type:
 
 def as_cell(arm: str, recipe: Recipe, seeds: list[int]) -> Cell:
     """The record of a recipe that the study's folder keeps. It raises if the recipe cannot be built."""
-    task = {"env_kwargs": recipe.env_kwargs, "evaluation": asdict(recipe.evaluation)}
-    settings = {"algo": recipe.algo, "hyperparams": recipe.hyperparams, "train_env_kwargs": recipe.train_env_kwargs}
+    task: dict[str, Any] = {"env_kwargs": recipe.env_kwargs, "evaluation": asdict(recipe.evaluation)}
+    settings: dict[str, Any] = {
+        "algo": recipe.algo,
+        "hyperparams": recipe.hyperparams,
+        "train_env_kwargs": recipe.train_env_kwargs,
+    }
+    if recipe.task_wrappers:
+        task["wrappers"] = recipe.task_wrappers
+    if recipe.algo == fixed_policy.ALGO:
+        settings["function"] = get_class_by_name(recipe.hyperparams["policy"])  # so that a changed one is noticed
     declared = {
         name: default
-        for name, default in arguments_of(ALGOS[recipe.algo]).items()
+        for name, default in arguments_of(training.algorithms()[recipe.algo]).items()
         if name not in recipe.hyperparams and default is not inspect.Parameter.empty
     }
     defaults = declared | _rehearse(arm, recipe, set(declared) - set(_SET_BY_STUDY))
@@ -202,7 +231,7 @@ def _rehearse(arm: str, recipe: Recipe, open_settings: set[str]) -> dict[str, An
 
 def _check_values(algo: str, settings: dict[str, Any]) -> None:
     """SB3 would stumble over most of these only in mid-training, or never."""
-    arguments = arguments_of(ALGOS[algo])
+    arguments = arguments_of(training.algorithms()[algo])
     checks.known_settings(algo, settings, [*arguments, *_ZOO_KEYS])
     for name, value in settings.items():
         default = arguments.get(name)
@@ -226,6 +255,6 @@ def default_baseline(study: Study) -> str:
 
     def distance_from_stock(name: str) -> tuple[bool, bool]:
         arm = arms[name]
-        return ALGOS[arm.algo].__module__.startswith("sb3_vr"), arm != Arm(arm.algo)
+        return bool(arm.policy) or ALGOS[arm.algo].__module__.startswith("sb3_vr"), arm != Arm(arm.algo)
 
     return min(arms, key=distance_from_stock)

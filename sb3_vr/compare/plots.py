@@ -33,7 +33,7 @@ _PANEL_WIDTH, _PANEL_HEIGHT = 4.0, 3.1
 
 
 def draw_all(analysis: Analysis) -> tuple[bytes | None, dict[str, bytes]]:
-    """The plot over all envs, if any arm can be compared yet, and one for each env that has a run."""
+    """The plot over all envs, if there are several and any arm can be compared, and one for each env that has a run."""
     looks = {
         arm: {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
         for index, arm in enumerate(analysis.arms)
@@ -41,7 +41,7 @@ def draw_all(analysis: Analysis) -> tuple[bytes | None, dict[str, bytes]]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         by_env = {env.name: _env_plot(env, looks) for env in analysis.envs if any(a.seeds for a in env.arms.values())}
-        return _overall_plot(analysis, looks) if analysis.overall else None, by_env
+        return _overall_plot(analysis, looks) if analysis.overall and len(analysis.envs) > 1 else None, by_env
 
 
 def _short(name: str) -> str:

@@ -5,6 +5,8 @@ import hashlib
 import inspect
 import platform
 import re
+import shutil
+import subprocess
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -74,11 +76,14 @@ def describe(value: Any, depth: int = 0) -> Any:
 
 
 def versions() -> dict[str, str]:
-    """Releases of the libraries, and a hash of our training code, which a checkout changes between releases."""
+    """Releases of the libraries, a hash of our training code, and the commit if this is a checkout."""
     root = Path(sb3_vr.__file__).parent
     sources = sorted(path for path in root.rglob("*.py") if root / "compare" not in path.parents)
     code = hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode()).hexdigest()[:8]
     found = {"python": platform.python_version(), "sb3_vr": f"{sb3_vr.__version__} (code {code})"}
+    if (root.parent / ".git").exists() and shutil.which("git"):
+        command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*"]
+        found["commit"] = subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
     for package in _PACKAGES:
         for distribution in metadata.distributions(name=package):
             found.setdefault(package, distribution.version)

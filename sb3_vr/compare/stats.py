@@ -13,6 +13,13 @@ LEVEL = 0.05
 MIN_SEEDS = 5
 RESAMPLES = 2_000
 PERMUTATIONS = 20_000
+# Two tests share the error rate. The rank test gets enough to keep its verdicts at five seeds, where its p-values move
+# in steps, and the paired test gets the rest.
+_RANK_SHARE = 0.7
+# Over several envs, one env's paired test counts for at most this many deviations.
+_MOST_DEVIATIONS = 3
+# Up to this many seeds, no interval inside their range holds even the median 95 times in 100.
+_FEW_SEEDS = 7
 BETTER, WORSE, UNCLEAR, TOO_FEW = "better", "worse", "no clear difference", "too few seeds"
 
 # An arm's scores and the baseline's, on one env.
@@ -56,6 +63,12 @@ def estimate(value: ArrayLike, resampled: np.ndarray, seeds: int) -> Estimate:
     return Estimate(float(np.asarray(value)), *map(float, interval(resampled, seeds)))
 
 
+def iqm_estimate(values: np.ndarray, resampled: np.ndarray) -> Estimate:
+    if 1 < len(values) <= _FEW_SEEDS:
+        return Estimate(float(iqm(values)), float(values.min()), float(values.max()))
+    return estimate(iqm(values), resampled, len(values))
+
+
 def _chance(rank_sum: np.ndarray, size: int, other_size: int) -> np.ndarray:
     """Mann and Whitney's U as a share of all pairs."""
     return (rank_sum - size * (size + 1) / 2) / (size * other_size)
@@ -65,11 +78,13 @@ def _observed_chance(pairs: Sequence[Pair]) -> float:
     return float(np.mean([_chance(stats.rankdata(np.r_[a, b])[: len(a)].sum(), len(a), len(b)) for a, b in pairs]))
 
 
-def probability_of_improvement(pairs: Sequence[Pair]) -> Estimate:
+def probability_of_improvement(pairs: Sequence[Pair], differs: bool | None = None) -> Estimate:
     """The chance that a run of the arm beats a run of the baseline, ties counting half, averaged over envs.
 
     The interval is a score interval with Hanley and McNeil's variance, made symmetric in the two arms. Unlike a
     bootstrap, it does not shrink to a point when every run of one arm wins.
+
+    :param differs: what the verdict's own test found. That knows of ties and pairs, and so decides on one half.
     """
     observed, theta = _observed_chance(pairs), np.linspace(0, 1, 2_001)
     spread = (1 - theta) / (2 - theta) + theta / (1 + theta)
@@ -79,6 +94,10 @@ def probability_of_improvement(pairs: Sequence[Pair]) -> Estimate:
     reach = stats.norm.isf(LEVEL / 2) * np.sqrt(variance) / len(pairs)
     reach += sum(0.5 / (len(a) * len(b)) for a, b in pairs) / len(pairs) ** 2  # the chance moves in whole pairs
     plausible = np.r_[theta[np.abs(theta - observed) <= reach], observed]
+    if differs:
+        plausible = plausible[(plausible - 0.5) * (observed - 0.5) > 0]
+    elif differs is not None:
+        plausible = np.r_[plausible, 0.5]
     return Estimate(observed, float(plausible.min()), float(plausible.max()))
 
 
@@ -103,21 +122,42 @@ def p_value(pairs: Sequence[Pair]) -> float:
     return float((as_extreme + sampled) / (len(null) + sampled))
 
 
-def verdict(pairs: Sequence[Pair], failures: Sequence[tuple[int, int]] = ()) -> tuple[str, float]:
+def paired_deviations(gaps: Sequence[np.ndarray]) -> float:
+    """Student's t test of each env's gaps, as a normal deviate, and over several envs Stouffer's sum of those."""
+    deviates = []
+    for gap in gaps:
+        if len(gap) < 2 or not gap.any():
+            deviates.append(0.0)
+        else:
+            t = abs(gap.mean()) * math.sqrt(len(gap)) / max(gap.std(ddof=1), 1e-9 * abs(gap.mean()))
+            deviates.append(math.copysign(stats.norm.isf(max(stats.t.sf(t, len(gap) - 1), 1e-300)), gap.mean()))
+    if len(gaps) == 1:
+        return deviates[0]
+    return float(np.clip(deviates, -_MOST_DEVIATIONS, _MOST_DEVIATIONS).sum() / math.sqrt(len(gaps)))
+
+
+def verdict(
+    pairs: Sequence[Pair], failures: Sequence[tuple[int, int]] = (), gaps: Sequence[np.ndarray] = ()
+) -> tuple[str, float]:
     """Whether the arm is better or worse than the baseline, and the p-value behind that.
 
     :param failures: for each env, how many runs of the arm and of the baseline failed. A win has to hold with the
         winner's failed runs ranked last, or an arm could win by crashing on its bad seeds.
+    :param gaps: for each env, the arm's score less the baseline's on each seed that both have. They played the same
+        episodes there, so the luck of those cancels.
     """
     p, arm_leads = p_value(pairs), _observed_chance(pairs) > 0.5
-    if min(len(scores) for pair in pairs for scores in pair) < MIN_SEEDS:
-        return TOO_FEW, p
+    paired = paired_deviations(gaps) * (1 if arm_leads else -1) if gaps and _observed_chance(pairs) != 0.5 else 0.0
     if any(failed[0 if arm_leads else 1] for failed in failures):
         leader_first = [
             (np.r_[a, [-math.inf] * a_failed], b) if arm_leads else (np.r_[b, [-math.inf] * b_failed], a)
             for (a, b), (a_failed, b_failed) in zip(pairs, failures, strict=True)
         ]
         p = max(p, p_value(leader_first)) if _observed_chance(leader_first) > 0.5 else 1.0
+        paired = 0.0
+    p = min(p / _RANK_SHARE, 2 * float(stats.norm.sf(paired)) / (1 - _RANK_SHARE), 1.0)
+    if min(len(scores) for pair in pairs for scores in pair) < MIN_SEEDS:
+        return TOO_FEW, p
     return UNCLEAR if p > LEVEL else BETTER if arm_leads else WORSE, p
 
 

@@ -38,6 +38,7 @@ class Arm:
     """How one arm trains on one env, as changes to a zoo config."""
 
     algo: str
+    policy: str | None = None
     config: str | None = None
     hyperparams: dict[str, Any] = field(default_factory=dict)
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -55,6 +56,7 @@ class Task:
     arms: dict[str, Arm]
     n_timesteps: int | None
     env_kwargs: dict[str, Any] | None
+    wrappers: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,13 @@ def _parse(raw: dict[str, Any]) -> Study:
     tasks = {}
     for env, options in envs.items():
         given = {"n_timesteps": options} if isinstance(options, int | float | str) else options
-        given = _mapping(f"Env {env!r}", given, ("n_timesteps", "env_kwargs"))
+        given = _mapping(f"Env {env!r}", given, ("n_timesteps", "env_kwargs", "wrappers"))
         steps = given.get("n_timesteps", raw.get("n_timesteps"))
         tasks[env] = Task(
             arms={name: _arm(name, [raw.get("all_arms"), keys], env, envs) for name, keys in arms.items()},
             n_timesteps=None if steps is None else checks.integer("n_timesteps", steps),
             env_kwargs=_mapping("env_kwargs", given["env_kwargs"]) if "env_kwargs" in given else None,
+            wrappers=as_list(given.get("wrappers")),
         )
     return Study(
         tasks=tasks,
@@ -177,8 +180,13 @@ def _arm(name: str, layers: list[Any], env: str, envs: Collection[str]) -> Arm:
                 merged[key] = merged.get(key, []) + as_list(value)
             elif key == "max_episode_steps":
                 merged[key] = checks.integer(key, value)
-            elif key in ("algo", "config", "optimizer"):
+            elif key in ("algo", "policy", "config", "optimizer"):
                 merged[key] = _name(f"{owner}: {key}", value)
             else:
                 merged[key] = merged.get(key, {}) | _mapping(f"{owner}: {key}", value)
+    if "policy" in merged and "." not in merged["policy"]:
+        raise ValueError(
+            f"{owner}: policy={merged['policy']!r} is not the dotted path of a function, such as my_rules.greedy. An "
+            "algorithm's policy goes under hyperparams."
+        )
     return Arm(**merged)

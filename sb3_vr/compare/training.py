@@ -10,13 +10,14 @@ import tempfile
 import time
 import traceback
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
@@ -24,16 +25,22 @@ from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.utils import set_random_seed
 from threadpoolctl import threadpool_limits
 
-from sb3_vr.compare import provenance
+from sb3_vr.compare import fixed_policy, provenance
 from sb3_vr.compare.evaluation import Evaluator
 from sb3_vr.compare.jobs import Job, Outcome
 from sb3_vr.compare.study import Evaluation
+from sb3_vr.hosts.patching import replaced
 from sb3_vr.zoo import register
 from sb3_vr.zoo.manager import Manager
 
 LOGGED = ("train/grad_variance_plain", "train/grad_variance_corrected")
 # Read as the code is loaded, since its files can change during a long study.
 _VERSIONS = provenance.versions()
+
+
+def algorithms() -> Mapping[str, Any]:
+    """The zoo's, and the one that only a study has."""
+    return {**ALGOS, fixed_policy.ALGO: fixed_policy.FixedPolicy}
 
 
 class _Experiment(Manager):
@@ -76,10 +83,10 @@ def build(job: Job, log_folder: str, monitor_files: bool = True) -> tuple[Experi
         importlib.import_module(package)
     set_random_seed(job.seed)
     manager = _Experiment(job, log_folder, monitor_files)
-    experiment = manager.setup_experiment()
+    with replaced(exp_manager, "ALGOS", algorithms()):
+        experiment = manager.setup_experiment()
     assert experiment is not None
-    model, wrappers = experiment[0], recipe.hyperparams.get("env_wrapper")
-    return manager, model, Evaluator(manager, model, wrappers, recipe.env_kwargs, recipe.evaluation)
+    return manager, experiment[0], Evaluator(manager, experiment[0], recipe)
 
 
 class _LogTap(KVWriter):

@@ -48,8 +48,8 @@ def _p(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
-def _ratios(steps: float, seconds: float) -> str:
-    return f"{_times(steps)}, {_times(seconds)}" if math.isfinite(steps) else _shown(steps, _times)
+def _of_envs(text: str, envs: list[str], left_out: list[str]) -> str:
+    return f"{text} ({len(envs) - len(left_out)} of {len(envs)} envs)" if left_out and text != NOTHING else text
 
 
 def _judged(comparison: Comparison | None) -> list[str]:
@@ -69,13 +69,24 @@ def score_table(env: EnvResult, baseline: str) -> Table:
 
 
 def cost_table(env: EnvResult) -> Table:
-    header = ["Arm", "Steps to target", "Time to target", "vs baseline", "Steps", "Wall", "CPU", "Variance kept"]
+    header = [
+        "Arm",
+        "Steps to target",
+        "Time to target",
+        "Steps vs baseline",
+        "Time vs baseline",
+        "Steps",
+        "Wall",
+        "CPU",
+        "Variance kept",
+    ]
     rows = [
         [
             name,
             _ranged(arm.steps_to_target, _count),
             _ranged(arm.seconds_to_target, _seconds),
-            _ratios(arm.steps_ratio, arm.seconds_ratio),
+            _ranged(arm.steps_ratio.estimate, _times),
+            _ranged(arm.seconds_ratio.estimate, _times),
             _count(arm.steps[-1]),
             _seconds(arm.seconds[-1]),
             _seconds(arm.cpu_seconds[-1]),
@@ -97,14 +108,23 @@ def overall_table(analysis: Analysis) -> Table:
             overall.arm,
             overall.comparison.verdict,
             str(len(overall.envs)),
-            _ranged(overall.normalised_mean, _percent),
-            _ranged(overall.normalised_median, _percent),
+            *(
+                _of_envs(_ranged(each, _percent), overall.envs, overall.envs_without_normalised)
+                for each in (overall.normalised_mean, overall.normalised_median)
+            ),
             *_judged(overall.comparison),
-            _ratios(overall.median_steps_ratio, overall.median_seconds_ratio),
+            *(
+                _of_envs(_ranged(each, _times), overall.envs, overall.envs_without_ratios)
+                for each in (
+                    Estimate(overall.median_steps_ratio, *overall.steps_ratio_interval),
+                    Estimate(overall.median_seconds_ratio, *overall.seconds_ratio_interval),
+                )
+            ),
         ]
         for overall in analysis.overall
+        if len(analysis.envs) > 1
     ]
-    return Table(f"All envs, against {analysis.baseline}", [*header, "Steps, time to target"], rows)
+    return Table(f"All envs, against {analysis.baseline}", [*header, "Steps to target", "Time to target"], rows)
 
 
 def _unequal_steps(arm: ArmOnEnv, baseline: ArmOnEnv | None) -> float | None:
@@ -171,7 +191,9 @@ def cautions(analysis: Analysis) -> Iterator[str]:
             f"The baseline is not clearly above random or untrained play on {', '.join(weak)}, "
             "so normalised scores and steps to target say little there."
         )
-    if mixed := [package for package, releases in versions(analysis).items() if len(releases) > 1]:
+    if mixed := [
+        package for package, releases in versions(analysis).items() if len(releases) > 1 and package != "commit"
+    ]:
         yield f"The runs were made with different versions of {', '.join(mixed)}."
     if len({result["hardware"] for result in results}) > 1:
         yield "The runs were made on different hardware, so their times may not be comparable."

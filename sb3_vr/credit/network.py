@@ -12,8 +12,8 @@ from sb3_vr.fast.small_model import SmallModel
 _STEP_SIZE = 3e-3
 # A minibatch has this many spans, or as many as fill this many rows.
 _SPANS_PER_BATCH, _ROWS_PER_BATCH = 4, 512
-# Rows trained on for each env step.
-_PASSES = 32
+# Rows trained on for each env step, and fewer in proportion beyond this many inputs, so that the cost stays level.
+_PASSES, _NARROW = 32, 64
 # The outputs' sizes, in deviations of what a step is paid and, for the last two, a span. A larger one learns sooner,
 # and so takes what several could explain.
 _SIZES = np.array([2, 0.5, 0.25])
@@ -62,7 +62,7 @@ class RewardNetwork:
         spread = np.sqrt(np.average((payments / lengths - wage) ** 2, weights=lengths)) + 1e-12
         self.units[:] = wage, *_SIZES * spread * [1, lengths.mean(), lengths.mean()]
         size = min(max(_SPANS_PER_BATCH, int(_ROWS_PER_BATCH / lengths.mean())), len(spans))
-        self._allowance += env_steps * min(_PASSES, len(spans))
+        self._allowance += env_steps * min(_PASSES * min(_NARROW / len(self._rows.mean), 1), len(spans))
         with self.model.training():
             while self._allowance > 0:
                 chosen = self._rng.integers(len(spans), size=size)

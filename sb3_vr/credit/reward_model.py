@@ -23,9 +23,10 @@ from sb3_vr.credit.spans import Span, SpanStore, stacked, step_rows
 _FEWEST_SPANS, _MOST_SPANS, _NEW_SHARE = 4, 512, 0.03
 # The network rests while the exact fit leaves under this share of what the spans' lengths and starts do not explain.
 _SUFFICES = 0.03
+# It also rests below this share of the payments' variance, or of their square if they are all alike.
+_NEGLIGIBLE, _ROUNDING = 1e-3, 1e-8
 # The network is judged on this many payments, each predicted before it was trained on.
 _FEWEST_TRIALS, _MOST_TRIALS = 8, 64
-_ROUNDING = 1e-8
 _EVEN_SPANS = 10
 
 
@@ -137,7 +138,7 @@ class RewardModel:
         exact = self._exact
         if exact is None or self.even:
             return False
-        return exact.error > _SUFFICES * exact.error_unseen + _ROUNDING * self._power
+        return exact.error > _SUFFICES * exact.error_unseen + _NEGLIGIBLE * self._variance + _ROUNDING * self._power
 
     def _try_on(self, spans: list[Span]) -> None:
         if self._exact and self._network and self._network_is_needed():

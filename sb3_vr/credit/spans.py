@@ -52,7 +52,7 @@ class _OpenSpan:
     rows: list[np.ndarray] = field(default_factory=list)
 
     def add(self, rows: np.ndarray) -> None:
-        self.sums += np.concatenate([rows.sum(axis=0, dtype=np.float64), np.square(rows, dtype=np.float64).sum(axis=0)])
+        self.sums += np.append(rows.sum(axis=0, dtype=np.float64), np.einsum("ij,ij->j", rows, rows, dtype=np.float64))
         self.rows.append(rows[-self.length % self.stride :: self.stride])
         self.length += len(rows)
         while self.length > _ROWS_PER_SPAN * self.stride:

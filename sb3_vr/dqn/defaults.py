@@ -13,7 +13,7 @@ from sb3_vr.common.features import has_image, is_image
 from sb3_vr.dqn.minatar import MinAtarCNN
 
 # Our additions, switched off.
-OFF = {"standardize": False, "target_average": 0, "advantage_learning": 0.0}
+OFF = {"standardize": False, "target_average": 0, "advantage_learning": 0.0, "weight_decay": 0.0}
 
 _VECTORS = {
     "learning_rate": LinearSchedule(2e-3, 1e-4, 1),
@@ -25,10 +25,9 @@ _VECTORS = {
     "n_steps": 3,
     "standardize": True,
     "target_average": 64,
-    "advantage_learning": 0.0,
 }
 _IMAGES = {
-    "learning_rate": LinearSchedule(5e-4, 5e-5, 1),
+    "learning_rate": LinearSchedule(2e-3, 1e-4, 1),
     "batch_size": 64,
     "learning_starts": 5000,
     "train_freq": 8,
@@ -36,15 +35,20 @@ _IMAGES = {
     "exploration_final_eps": 0.01,
     "standardize": True,
     "target_average": 100,
-    "advantage_learning": 0.9,
+    "advantage_learning": 0.7,
+    "weight_decay": 0.25,
 }
-# NatureCNN needs sides of this many cells.
+# NatureCNN is deeper and not normalised, and takes the step size that is usual for it.
+_DEEP_NETWORK_RATE = LinearSchedule(2.5e-4, 5e-5, 1)
+# It needs sides of this many cells.
 _SMALLEST_FOR_NATURE_CNN = 36
 
 
 def own_defaults(model: Any) -> dict[str, Any]:
     space = model.observation_space
     defaults: dict[str, Any] = dict(_IMAGES if has_image(space) else _VECTORS)
+    if has_image(space) and not _is_small_grid(space):
+        defaults["learning_rate"] = _DEEP_NETWORK_RATE
     # SB3 counts train_freq in steps of all envs at once. The updates for each transition stay the same.
     period, updates = defaults["train_freq"], defaults.get("gradient_steps", 1)
     defaults["train_freq"] = max(period // model.n_envs, 1)
@@ -54,11 +58,21 @@ def own_defaults(model: Any) -> dict[str, Any]:
     return defaults
 
 
+def _is_small_grid(space: Any) -> bool:
+    if not is_image(space) or is_image_space(space):  # SB3 moves the channels of pixels first
+        return False
+    return 3 <= min(space.shape[:2]) < _SMALLEST_FOR_NATURE_CNN and space.shape[2] < _SMALLEST_FOR_NATURE_CNN
+
+
 def own_policy_kwargs(model: Any) -> dict[str, Any]:
-    """A small grid gets a convolution, unless the network is given."""
-    space, named = model.observation_space, {"features_extractor_class", "net_arch"} & set(model.policy_kwargs)
-    stock = model.policy_class in model.policy_aliases.values()
-    if named or not (stock and is_image(space)) or is_image_space(space):
-        return {}
-    small = 3 <= min(space.shape[:2]) < _SMALLEST_FOR_NATURE_CNN and space.shape[2] < _SMALLEST_FOR_NATURE_CNN
-    return {"features_extractor_class": MinAtarCNN, "net_arch": []} if small else {}
+    """The model's, with a convolution for a small grid unless the network is given, and that with layer norm."""
+    given = dict(model.policy_kwargs)
+    is_open = model.policy_class in model.policy_aliases.values() and not {
+        "features_extractor_class",
+        "net_arch",
+    } & set(given)
+    if is_open and _is_small_grid(model.observation_space):
+        given |= {"features_extractor_class": MinAtarCNN, "net_arch": []}
+    if given.get("features_extractor_class") is MinAtarCNN:
+        given["features_extractor_kwargs"] = {"layer_norm": True} | (given.get("features_extractor_kwargs") or {})
+    return given

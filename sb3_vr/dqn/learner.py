@@ -40,6 +40,7 @@ class Job(NamedTuple):
     inner_batch_size: int
     before_draws: Callable[[], None]
     advantage_learning: float
+    weight_decay: float
     masked: bool
     value_unit: float  # of the online network's outputs
     frame: np.ndarray | None  # of its inputs
@@ -61,7 +62,8 @@ class QLearner:
         self._corrects = False  # whether the block has a snapshot
         self._batches_in_mean = torch.zeros((), device=model.device)  # a tensor, so that a captured graph sees it
         kind = "cpu" if model.device.type == "cpu" else "cuda"
-        self._values = values = get_flattened_obs_dim(model.observation_space)
+        values = get_flattened_obs_dim(model.observation_space)
+        self._row_cost = row_cost(values, weights=sum(param.numel() for param in model.q_net.parameters()))
         self._rows_per_draw = max(_VALUES_PER_DRAW[kind] // values, 1)
         self._rows_per_pass = int(np.clip(_VALUES_PER_PASS[kind] // values, 32, _MAX_ROWS_PER_PASS[kind]))
         self._replayed: dict[tuple[Any, ...], ReplayedCall] = {}
@@ -96,6 +98,8 @@ class QLearner:
                     rows = self._draw(job.buffer, job.batch_size)
                 losses.append(step(rows))
                 self.update.measure()
+                if job.weight_decay:
+                    self.update.decay(job.weight_decay)
         except BaseException:
             self._block.clear()
             raise
@@ -162,7 +166,7 @@ class QLearner:
 
     def _take_snapshot(self, length: int, batch_size: int) -> None:
         assert self.update.settings is not None
-        batches, shared_error = snapshot_size(self.update.settings, batch_size, row_cost(self._values), length)
+        batches, shared_error = snapshot_size(self.update.settings, batch_size, self._row_cost, length)
         size = batches * batch_size
         self.update.keep_weights()
         # Under batch norm a row's gradient depends on the size of its batch.

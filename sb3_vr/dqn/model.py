@@ -70,6 +70,7 @@ _RULES: dict[str, settings.Check] = {
     "standardize": checks.flag,
     "target_average": settings.count,
     "advantage_learning": partial(checks.number, low=0, high=0.99),
+    "weight_decay": checks.number,
     "use_masking": checks.flag,
     "backend": BACKEND,
     "inner_batch_size": settings.batch,
@@ -107,10 +108,11 @@ class SVRDQN(FastModel, DQN):
     :param policy: as for ``DQN``
     :param env: as for ``DQN``, with Discrete actions
     :param defaults: what holds for the settings that are not given: our ``"own"`` values, or those of ``"dqn"``, with
-        the next three switched off
+        the next four switched off
     :param standardize: learn as under VecNormalize, with a network in raw units
     :param target_average: the target network averages the weights over about this many updates; 0 copies them
     :param advantage_learning: the share of an action's disadvantage that is added to its target, from 0 to 0.99
+    :param weight_decay: as in AdamW, with any optimizer
     :param use_masking: take only the actions that the env's ``action_masks()`` allows
     :param double_q: let the online network choose the next action, and the target network value it
     :param optimizer_class: SVRGAdam by default; ``torch.optim.Adam``, or that name, gives the Double DQN baseline
@@ -133,6 +135,7 @@ class SVRDQN(FastModel, DQN):
     standardize: bool
     target_average: int
     advantage_learning: float
+    weight_decay: float
     _masks: tuple[Any, np.ndarray] | None = None  # the observations that they were last read at, and the masks
 
     def __init__(
@@ -144,6 +147,7 @@ class SVRDQN(FastModel, DQN):
         standardize: bool | None = None,
         target_average: int | None = None,
         advantage_learning: float | None = None,
+        weight_decay: float | None = None,
         use_masking: bool = False,
         double_q: bool = True,
         optimizer_class: type[torch.optim.Optimizer] | str | None = None,
@@ -174,6 +178,7 @@ class SVRDQN(FastModel, DQN):
             "standardize": standardize,
             "target_average": target_average,
             "advantage_learning": advantage_learning,
+            "weight_decay": weight_decay,
         }
         additions = {name: value for name, value in additions.items() if value is not None}
         vars(self).update(OFF | additions)  # a file that lacks them keeps its behaviour
@@ -192,7 +197,7 @@ class SVRDQN(FastModel, DQN):
             given = {*list(arguments_of(DQN))[: 2 + len(args)], *kwargs, *additions}
             if defaults == "own":
                 vars(self).update({name: value for name, value in own_defaults(self).items() if name not in given})
-                self.policy_kwargs = self.policy_kwargs | own_policy_kwargs(self)
+                self.policy_kwargs = own_policy_kwargs(self)
             self._setup_model()
 
     def _setup_model(self) -> None:
@@ -366,7 +371,7 @@ class SVRDQN(FastModel, DQN):
         with self._units.standardised(self) if self.standardize else nullcontext((None, 1.0)) as (frame, value_unit):
             job = Job(
                 self.replay_buffer, batch_size, self.gamma, self.n_steps, self.double_q, *sizes, self._mark_gaps,
-                self.advantage_learning, self.use_masking, value_unit, frame,
+                self.advantage_learning, self.weight_decay, self.use_masking, value_unit, frame,
             )  # fmt: skip
             loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
         self._n_updates += gradient_steps

@@ -87,6 +87,13 @@ class TorchUpdate:
         """Call after a run of steps."""
 
     @torch.no_grad()
+    def decay(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            for param in group["params"]:
+                if param.requires_grad:
+                    param.mul_(1 - rate * float(group["lr"]))
+
+    @torch.no_grad()
     def target_values(self, observations: Any) -> Tensor:
         return self.model.q_net_target(observations)
 

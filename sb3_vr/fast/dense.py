@@ -108,6 +108,11 @@ class DenseNet:
         ]
         self._inputs: list[np.ndarray] = [np.empty(0)] * len(affine)
 
+    @property
+    def last_hidden(self) -> np.ndarray:
+        """In the last ``forward``."""
+        return self._inputs[-1]
+
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """(n, inputs) float32 to (n, outputs)."""
         for index, weight in enumerate(self._transposed):

@@ -6,9 +6,12 @@ They draw from torch's global generator exactly as torch's distributions do, so 
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import torch
+
+from sb3_vr.fast.dense import DenseNet
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 _NEVER = np.float32(-1e30)  # for a logit of -inf, whose share of the entropy would be NaN
@@ -42,6 +45,38 @@ class GaussianHead:
         np.dot(by_log_prob, self._z_squared - 1, out=self._log_std_gradient)
         self._log_std_gradient += by_entropy
         return self._z * self._precision * by_log_prob[:, None]
+
+
+class StateDependentHead:
+    """gSDE: a Gaussian whose noise is the last hidden layer times a drawn matrix. That layer gets no gradient by it.
+
+    :param noise: SB3's distribution, which draws the matrices
+    """
+
+    def __init__(self, log_std: np.ndarray, log_std_gradient: np.ndarray, noise: Any, network: DenseNet) -> None:
+        self._log_std, self._log_std_gradient, self._noise, self._network = log_std, log_std_gradient, noise, network
+
+    def sample(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        hidden, matrices = self._network.last_hidden, self._noise.exploration_matrices
+        if len(hidden) == 1 or len(hidden) != len(matrices):
+            matrices = self._noise.exploration_mat
+        actions = means + (hidden[:, None] @ matrices.detach().numpy())[:, 0]
+        return actions, self.evaluate(means, actions)[0]
+
+    def evaluate(self, means: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, float]:
+        self._squares, self._weights = np.square(self._network.last_hidden), np.exp(2 * self._log_std)
+        self._variance = np.dot(self._squares, self._weights) + np.float32(self._noise.epsilon)
+        self._misses = actions - means
+        self._z_squared = self._misses * self._misses / self._variance
+        normalisers = np.log(self._variance) / 2 + _HALF_LOG_TWO_PI
+        log_probs = -(self._z_squared / 2 + normalisers).sum(axis=1)
+        return log_probs, (float(normalisers.sum()) / normalisers.size + 0.5) * means.shape[1]
+
+    def backward(self, by_log_prob: np.ndarray, by_entropy: float) -> np.ndarray:
+        by_variance = (by_log_prob[:, None] * (self._z_squared - 1) + by_entropy / len(by_log_prob)) / self._variance
+        by_weights = np.dot(self._squares.T, by_variance).reshape(*self._weights.shape, -1).sum(axis=2)  # if shared
+        np.multiply(by_weights, self._weights, out=self._log_std_gradient)
+        return self._misses / self._variance * by_log_prob[:, None]
 
 
 class CategoricalHead:
@@ -112,7 +147,7 @@ class BernoulliHead:
         return delta - by_entropy / len(delta) * self._logits * self._probs * (1 - self._probs)
 
 
-Head = GaussianHead | CategoricalHead | MultiCategoricalHead | BernoulliHead
+Head = GaussianHead | StateDependentHead | CategoricalHead | MultiCategoricalHead | BernoulliHead
 
 
 def masked(logits: np.ndarray, masks: np.ndarray | None) -> np.ndarray:

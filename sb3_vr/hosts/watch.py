@@ -14,7 +14,16 @@ _LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_vr")
 # Where the libraries' own decorators and type aliases come from.
 _DECORATORS = ("builtins", "collections", "contextlib", "functools", "types", "typing", "typing_extensions", "warnings")
 # These change in every run, and are read afresh wherever they count.
-_PASSING = ("training", "lr", "distribution", "distributions")
+_PASSING = (
+    "training",
+    "lr",
+    "distribution",
+    "distributions",
+    "weights_dist",
+    "exploration_mat",
+    "exploration_matrices",
+    "_latent_sde",
+)
 
 
 def _package(value: Any) -> str:

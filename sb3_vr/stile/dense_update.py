@@ -15,7 +15,15 @@ from sb3_vr.common.features import map_fields
 from sb3_vr.common.masks import choices
 from sb3_vr.fast.dense import DenseNet, is_dense
 from sb3_vr.fast.model import BACKEND, SWITCHED_OFF
-from sb3_vr.fast.policy_heads import BernoulliHead, CategoricalHead, GaussianHead, Head, MultiCategoricalHead, masked
+from sb3_vr.fast.policy_heads import (
+    BernoulliHead,
+    CategoricalHead,
+    GaussianHead,
+    Head,
+    MultiCategoricalHead,
+    StateDependentHead,
+    masked,
+)
 from sb3_vr.fast.rows import as_rows, row_reader
 from sb3_vr.fast.stepper import FusedStepper
 from sb3_vr.hosts.watch import NetworkWatch, alteration, network_alteration
@@ -28,16 +36,23 @@ from sb3_vr.svrg.optimizer import SVRGOptimizer
 _METHODS = frozenset(dir(RolloutBuffer))
 # By name, since sb3-contrib's maskable twins are optional. ``alteration`` tells a user's class of the same name.
 _POLICIES = ("ActorCriticPolicy", "MultiInputActorCriticPolicy")
-_HEADS: dict[str, Callable[[Any, Any], Head]] = {
-    "DiagGaussian": lambda policy, grads: GaussianHead(policy.log_std.detach().numpy(), grads[policy.log_std].numpy()),
+_HEADS: dict[str, Callable[[Any, Any, DenseNet], Head]] = {
+    "DiagGaussian": lambda policy, gradients, _: GaussianHead(*_log_std(policy, gradients)),
+    "StateDependentNoise": lambda policy, gradients, actor: StateDependentHead(
+        *_log_std(policy, gradients), policy.action_dist, actor
+    ),
     "Categorical": lambda *_: CategoricalHead(),
     "MaskableCategorical": lambda *_: CategoricalHead(),
     "Bernoulli": lambda *_: BernoulliHead(),
     **dict.fromkeys(
         ("MultiCategorical", "MaskableMultiCategorical", "MaskableBernoulli"),
-        lambda policy, _: MultiCategoricalHead(choices(policy.action_space)),
+        lambda policy, *_: MultiCategoricalHead(choices(policy.action_space)),
     ),
 }
+
+
+def _log_std(policy: Any, gradients: Any) -> tuple[np.ndarray, np.ndarray]:
+    return policy.log_std.detach().numpy(), gradients[policy.log_std].numpy()
 
 
 def _distribution(policy: Any) -> str:
@@ -76,6 +91,8 @@ def why_not_dense(model: Any) -> str | None:
         return f"the policy is {type(policy).__name__}"
     if _distribution(policy) not in _HEADS:
         return f"actions are {_distribution(policy)}"
+    if any(getattr(policy.action_dist, name, None) for name in ("bijector", "use_expln", "learn_features")):
+        return "gSDE has a further option"
     params = list(policy.parameters())
     if reason := network_alteration(policy, params, policy.optimizer) or alteration([policy.action_dist, buffer]):
         return reason
@@ -105,7 +122,7 @@ class DensePolicyUpdate(PolicyUpdate):
         self._stepper = FusedStepper(list(policy.parameters()), policy.optimizer)
         gradients = dict(zip(self._stepper.params, self._stepper.views, strict=True))
         self._actor, self._critic = (DenseNet(layers, gradients) for layers in _layers(policy))
-        self._head = _HEADS[_distribution(policy)](policy, gradients)
+        self._head = _HEADS[_distribution(policy)](policy, gradients, self._actor)
         self._read: Any = row_reader(policy)
         self._action_shape = (-1, *(model.action_space.shape or ()))
         modules = list(policy.modules())

@@ -131,7 +131,12 @@ class SelfImitation:
             models = self._worth_imitating()
             if models:
                 nu = self._earned_nu(ranked) if self.settings.nu is None else self.settings.nu
-                advantages = self._imitate(models, steps, self.states.standardise(states), last, gamma, gae_lambda)
+                imitated = self._train_discriminator(models, steps, whole=nu > 0)
+                if nu:
+                    imitated *= thresholds.REWARD_SCALE * max(1 - gamma, 1 / self.settings.horizon)
+                    advantages = self._advantages(
+                        imitated, steps, self.states.standardise(states), last, gamma, gae_lambda
+                    )
         self._summarise(time.perf_counter() - began)
         return Feedback(advantages, nu, credited)
 
@@ -148,12 +153,14 @@ class SelfImitation:
     def _earned_nu(self, episodes: list[Trajectory]) -> float:
         """``episodes`` have just ended, so the discriminator has not been told which of them are elites."""
         if episodes:
-            states = self.states.standardise(np.concatenate([t.states[:-1] for t in episodes]))
-            pairs = np.hstack([states, np.concatenate([t.actions for t in episodes])], dtype=np.float32)
-            rewards, lengths = self._rewards(self.discriminator(pairs)), np.array(list(map(len, episodes)))
+            rewards, lengths = (
+                self._rewards(self.discriminator(self._pairs(episodes))),
+                np.array(list(map(len, episodes))),
+            )
             self._agreement.add(np.add.reduceat(rewards, lengths.cumsum() - lengths), self.start_value.merits(episodes))
         self.metrics["agreement"] = self._agreement.correlation
-        return thresholds.MOST_NU * max(self._agreement.correlation, 0.0) ** 2
+        nu = thresholds.MOST_NU * max(self._agreement.correlation, 0.0) ** 2
+        return nu if nu >= thresholds.LEAST_NU else 0.0
 
     def _rewards(self, logits: np.ndarray) -> np.ndarray:
         kind = self.settings.imitation_reward
@@ -235,22 +242,11 @@ class SelfImitation:
             rewards[closes[0]] = self.credit.payments.usual
         return replace(steps, rewards=rewards)
 
-    def _imitate(
-        self,
-        models: list[Trajectory],
-        steps: list[Trajectory],
-        states: np.ndarray,
-        last: np.ndarray,
-        gamma: float,
-        gae_lambda: float,
-    ) -> np.ndarray:
-        """Train the discriminator and the critic. ``states`` has one more row for each chunk than it has steps."""
-        count = len(last)
-        own = np.arange(count) + np.cumsum(last) - last
-        pairs = np.hstack([states[own], np.concatenate([chunk.actions for chunk in steps])], dtype=np.float32)
-        drawn = self._rng.integers(sum(map(len, models)), size=count)
-        model_states = self.states.standardise(np.concatenate([t.states[:-1] for t in models])[drawn])
-        model_pairs = np.hstack([model_states, np.concatenate([t.actions for t in models])[drawn]], dtype=np.float32)
+    def _train_discriminator(self, models: list[Trajectory], steps: list[Trajectory], whole: bool) -> np.ndarray:
+        """Returns the imitation rewards. While they are not used, it keeps up on a sample of the steps."""
+        pairs = self._pairs(steps, slice(None) if whole else slice(None, None, thresholds.RESTING_STRIDE))
+        count = len(pairs)
+        model_pairs = self._pairs(models, self._rng.integers(sum(map(len, models)), size=count))
         rows, labels = np.concatenate([pairs, model_pairs]), np.arange(2 * count) >= count
         self.discriminator.fit(rows, labels, self._batches(2 * count, 1), logistic=True)
         logits = self.discriminator(rows)
@@ -258,8 +254,12 @@ class SelfImitation:
 
         rewards = self._rewards(logits[:count])
         self.metrics["imitation_reward"] = float(rewards.mean())
-        rewards *= thresholds.REWARD_SCALE * max(1 - gamma, 1 / self.settings.horizon)
-        return self._advantages(rewards, steps, states, last, gamma, gae_lambda)
+        return rewards
+
+    def _pairs(self, steps: list[Trajectory], rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """The discriminator's inputs, for those of the steps."""
+        states = self.states.standardise(np.concatenate([t.states[:-1] for t in steps])[rows])
+        return np.hstack([states, np.concatenate([t.actions for t in steps])[rows]], dtype=np.float32)
 
     def follow(self, steps: list[Trajectory], progress: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
         """The advantages of a given imitation reward: each step's progress along a known path."""

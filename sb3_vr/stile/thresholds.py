@@ -4,6 +4,8 @@
 
 # Left to us, ν is this times the share of the episodes' merits that their imitation reward explains.
 MOST_NU = 0.3
+# Below this, ν would not repay the second critic, and is 0. The discriminator then trains on one step in so many.
+LEAST_NU, RESTING_STRIDE = 0.02, 4
 # That is measured on groups of at least this many episodes, and each group moves the running figure this far.
 AGREEMENT_GROUP, AGREEMENT_STEP = 8, 0.2
 # The value of a start is fitted to this many episodes, whenever this many are new. It counts only if its held-out error

@@ -7,6 +7,7 @@ from sb3_vr.svrg.rule import SVRGSettings
 
 # Up to this many rows, and this many values in all, a snapshot costs little beside the fixed cost of its updates.
 CHEAP_ROWS, CHEAP_VALUES = 4096, 2**21
+_WEIGHTS_PER_VALUE = 8  # a multiplication within a matrix product costs less than a value that is moved
 
 
 class SnapshotSize(NamedTuple):
@@ -22,9 +23,12 @@ def check_snapshot_size(settings: SVRGSettings, batch_size: int) -> None:
         )
 
 
-def row_cost(observation_values: int, quantiles: int = 0) -> int:
-    """The values that one row brings to a pass. A quantile loss pairs every quantile with every other."""
-    return observation_values + quantiles**2
+def row_cost(observation_values: int, quantiles: int = 0, weights: int = 0) -> int:
+    """The values that one row brings to a pass. A quantile loss pairs every quantile with every other.
+
+    :param weights: the network's, where an update's fixed cost is so low that they count
+    """
+    return observation_values + quantiles**2 + weights // _WEIGHTS_PER_VALUE
 
 
 def snapshot_size(settings: SVRGSettings, batch_size: int, cost: int, lifetime: float | None = None) -> SnapshotSize:

@@ -42,8 +42,15 @@ def sentences(folder, **options):
     return " ".join([*wording.cautions(analysis), *(sentence for _, sentence in wording.findings(analysis))])
 
 
+def test_the_all_row_says_how_many_envs_a_figure_has(tmp_path):
+    flat = np.zeros_like(SLOW)
+    folder = made_up_study(tmp_path, {("A", "old"): SLOW, ("A", "new"): FAST, ("B", "old"): flat, ("B", "new"): FAST})
+    [row] = wording.overall_table(analyse(folder)).rows
+    assert sum(cell.endswith("(1 of 2 envs)") for cell in row) == 4
+
+
 def test_a_report_with_a_known_answer(tmp_path, capsys):
-    curves = {("A", "old"): SLOW, ("A", "new"): FAST, ("A", "same"): SLOW + 0.1, ("A", "bad"): SLOW / 2}
+    curves = {("A", "old"): SLOW, ("A", "new"): FAST, ("A", "same"): SLOW[::-1] + 0.1, ("A", "bad"): SLOW / 2}
     variance = {"grad_variance_plain": [None, 4, 4, 8, 8], "grad_variance_corrected": [None, 1, 1, 2, 2]}
     made_up_study(tmp_path, curves, seconds_per_point={"new": 3.0}, extra={"new": variance})
     assert report([str(tmp_path)]) == 0
@@ -54,6 +61,7 @@ def test_a_report_with_a_known_answer(tmp_path, capsys):
     assert (new["normalised"], new["variance_ratio"], new["comparison"]["improvement"]["value"]) == (1.5, 0.25, 1)
     assert (new["steps_to_target"]["value"], new["seconds_to_target"]["value"]) == (2000, 6)
     assert (new["steps_ratio"], new["seconds_ratio"]) == (0.5, 1.5)
+    assert new["steps_ratio_interval"][0] <= 0.5 <= new["steps_ratio_interval"][1] < 1
     assert arms["bad"]["steps_to_target"]["value"] is None
 
     page, terminal = Page(tmp_path / "report.html"), capsys.readouterr().out

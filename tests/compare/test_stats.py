@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import mannwhitneyu, norm
+from scipy.stats import mannwhitneyu, norm, ttest_1samp
 
 from sb3_vr.compare import stats
 
@@ -61,10 +61,44 @@ def test_equal_arms_are_seldom_called_different(shape, seeds, envs, trials):
     rng = np.random.default_rng(0)
 
     def judge():
-        return stats.verdict([tuple(10**env * SHAPES[shape](rng, seeds) for _ in "ab") for env in range(envs)])[0]
+        pairs = [tuple(10**env * SHAPES[shape](rng, seeds) for _ in "ab") for env in range(envs)]
+        return stats.verdict(pairs, gaps=[arm - baseline for arm, baseline in pairs])[0]
 
     rate = np.mean([judge() != stats.UNCLEAR for _ in range(trials)])
     assert 0 < rate <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / trials)
+
+
+@pytest.mark.parametrize(("gap", "least", "most"), [(0, 0, 0.05), (3.6, 0.9, 1), (-3.6, 0.9, 1)])
+def test_shared_luck_hides_no_gap_and_makes_none(gap, least, most):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(300):
+        arm, baseline = rng.normal(0, 2.5, 5) + rng.normal([[gap], [0]], 0.4, (2, 5))
+        found.append(stats.verdict([(arm, baseline)], gaps=[arm - baseline])[0])
+    assert least <= 1 - found.count(stats.UNCLEAR) / 300 <= most
+    assert not gap or (stats.WORSE if gap > 0 else stats.BETTER) not in found
+
+
+def test_the_paired_test_is_students():
+    gaps = np.array([1.0, 2.5, 0.5, -0.5, 3])
+    assert 2 * norm.sf(stats.paired_deviations([gaps])) == pytest.approx(ttest_1samp(gaps, 0).pvalue)
+    assert stats.paired_deviations([np.ones(5), np.zeros(5), -np.ones(5), np.ones(5)]) == 3 / 2
+
+
+@given(*[st.lists(st.integers(0, 2).map(float), min_size=5, max_size=5).map(np.array)] * 2)
+def test_the_interval_agrees_with_the_verdict_under_ties(arm, baseline):
+    differs = stats.verdict([(arm, baseline)], gaps=[arm - baseline])[0] != stats.UNCLEAR
+    found = stats.probability_of_improvement([(arm, baseline)], differs)
+    assert (found.low <= 0.5 <= found.high) != differs and found.low <= found.value <= found.high
+
+
+def test_five_two_peaked_scores_hold_their_iqm_nine_times_in_ten():
+    rng = np.random.default_rng(0)
+    truth, samples = (
+        stats.iqm(SHAPES["solved or not"](rng, 10**5)),
+        [SHAPES["solved or not"](rng, 5) for _ in range(999)],
+    )
+    found = [stats.iqm_estimate(sample, np.empty(0)) for sample in samples]
+    assert np.mean([each.low <= truth <= each.high for each in found]) > 0.89
 
 
 def test_a_real_gap_is_usually_found_and_never_reversed():

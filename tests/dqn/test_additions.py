@@ -14,14 +14,15 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_vr import SVRDQN, MinAtarCNN, cli
+from sb3_vr import SVRDQN, cli
 from sb3_vr.dqn import masks, td
 from sb3_vr.dqn.units import return_size
+from sb3_vr.fast.dense import NormalisedReLU
 from tests.toy_envs import DICT, IMAGE, VECTOR, Guess, Noise, Strict
 
 SMALL = {"buffer_size": 2000, "learning_starts": 64, "seed": 0, "device": "cpu"}
 NAMES = ("batch_size", "train_freq", "gradient_steps", "target_update_interval", "n_steps", "tau", "learning_starts")
-ADDITIONS = ("standardize", "target_average", "advantage_learning")
+ADDITIONS = ("standardize", "target_average", "advantage_learning", "weight_decay")
 
 
 def settings_of(model):
@@ -66,7 +67,12 @@ def test_buffers_without_n_step_returns_serve(space, settings):
 @pytest.mark.parametrize("policy", ["MlpPolicy", "CnnPolicy"])
 def test_a_small_grid_gets_a_convolution(policy):
     grid = Noise(spaces.Box(0, 1, (10, 10, 4), bool))
-    assert type(SVRDQN(policy, grid, **SMALL).learn(80).q_net.features_extractor) is MinAtarCNN
+    fast, plain = (
+        SVRDQN(policy, grid, optimizer_class=torch.optim.SGD, backend=b, **SMALL).learn(80) for b in ("auto", "torch")
+    )
+    assert type(fast.q_net.features_extractor.activation) is NormalisedReLU
+    assert fast.logger.name_to_value["backend/path"] == "numpy"
+    torch.testing.assert_close(fast.q_net.state_dict(), plain.q_net.state_dict())
     assert SVRDQN("MlpPolicy", grid, policy_kwargs={"net_arch": [4]}, **SMALL).q_net.features_dim == 400
 
 
@@ -107,6 +113,12 @@ def test_the_target_moves_by_the_updates_since_it_last_did(average, share):
     online, target = (network.q_net[0].weight.detach().clone() for network in (model.q_net, model.q_net_target))
     model._on_step()
     torch.testing.assert_close(model.q_net_target.q_net[0].weight, target.lerp(online, share))
+
+
+def test_weight_decay_shrinks_each_weight_after_an_update():
+    settings = SMALL | {"defaults": "dqn", "learning_rate": 0.01}
+    plain, decayed = (SVRDQN("MlpPolicy", Noise(), weight_decay=rate, **settings).learn(68) for rate in (0, 5))
+    torch.testing.assert_close(list(decayed.q_net.parameters()), [0.95 * param for param in plain.q_net.parameters()])
 
 
 def test_action_gaps_by_hand():

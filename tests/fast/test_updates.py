@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from sb3_vr.dqn import td
-from sb3_vr.fast.dense import DenseNet, is_dense
+from sb3_vr.fast.dense import DenseNet, NormalisedReLU, is_dense
 from sb3_vr.fast.stepper import FusedStepper, Stepper, make_stepper
 from sb3_vr.stile import ppo
 from sb3_vr.svrg.optimizer import SVRGOptimizer
@@ -42,7 +42,7 @@ def test_each_stream_is_clipped_apart():
     assert ppo.mixed_objective(ratio, true, imitation, 0.25, 0.2).tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, NormalisedReLU])
 @pytest.mark.parametrize(("rows", "width"), [(1, 8), (128, 256)])
 def test_numpy_passes_equal_autograd(activation, rows, width):
     torch.manual_seed(0)

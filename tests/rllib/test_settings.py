@@ -24,7 +24,7 @@ def test_names_and_defaults_are_those_of_sb3():
     parameters = inspect.signature(sb3_vr.SVRDQN).parameters.values()
     own = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and not p.name.startswith("_")}
     del own["optimizer_class"]  # it gives SB3 a Double DQN baseline, which RLlib's DQN already is
-    for name in ("defaults", "standardize", "target_average", "advantage_learning", "use_masking"):
+    for name in ("defaults", "standardize", "target_average", "advantage_learning", "weight_decay", "use_masking"):
         del own[name]  # RLlib keeps its own loss and defaults
     del own["backend"]  # RLlib has no fast path
     model = sb3_vr.STILE("MlpPolicy", "CartPole-v1")

@@ -30,6 +30,8 @@ SET_UPS = [
     (lambda: make_vec_env(lambda: Noise(DICT), 2), {"policy": "MultiInputPolicy"}),
     (lambda: Noise(VECTOR, spaces.MultiDiscrete([2, 3])), {"ent_coef": 0.1}),
     (lambda: Noise(VECTOR, spaces.MultiBinary(3)), {"ent_coef": 0.1}),
+    (lambda: make_vec_env("Pendulum-v1", 2), {"use_sde": True, "sde_sample_freq": 4, "ent_coef": 0.1}),
+    (lambda: Noise(VECTOR, VECTOR), {"use_sde": True, "ent_coef": 0.1, "policy_kwargs": {"full_std": False}}),
     (lambda: "CartPole-v1", {"ent_coef": 0.1, "clip_range": 0.01}),
     (lambda: make_vec_env("CartPole-v1", 2, wrapper_class=EpisodicReward), {"clip_range_vf": 0.01, "batch_size": 127}),
     (lambda: VecNormalize(make_vec_env("Pendulum-v1", 3, env_kwargs={"max_episode_steps": 25})), {"ent_coef": 0.1}),

@@ -1,0 +1,12 @@
+# The reward comes only at an episode's end. Every arm is STILE with no settings but those named. At nu 0 it is PPO.
+envs: [Hopper-v5, HalfCheetah-v5, Walker2d-v5]
+n_timesteps: 400000
+seeds: 5
+first_seed: 1
+evaluation: {points: 8, episodes: 3, final_episodes: 10}
+baseline: ppo
+all_arms: {algo: stile, config: ../untuned.yml, wrappers: [EpisodicReward]}
+arms:
+  ppo: {hyperparams: {nu: 0, standardize: true}}
+  stile: {}
+  no imitation: {hyperparams: {nu: 0, credit: model}}

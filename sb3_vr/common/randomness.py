@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from sb3_vr.common.global_streams import globals_kept
+
 
 def torch_random_state(device: torch.device) -> list[Tensor]:
     """The CPU's, and that of ``device`` if it is an accelerator."""
@@ -42,10 +44,5 @@ def torch_streams_kept(*devices: torch.device) -> Iterator[None]:
 @contextmanager
 def random_streams_kept(device: torch.device) -> Iterator[None]:
     """Whatever is drawn inside, the global generators go on afterwards as if it had not been."""
-    states = np.random.get_state(), random.getstate()
-    try:
-        with torch_streams_kept(device):
-            yield
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])
+    with globals_kept(), torch_streams_kept(device):
+        yield

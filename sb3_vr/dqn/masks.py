@@ -6,6 +6,8 @@ import numpy as np
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from torch import Tensor
 
+from sb3_vr.common.global_streams import globals_kept
+
 
 def prepare(buffer: Any) -> None:
     """Rows that came without masks allow every action."""
@@ -32,7 +34,6 @@ def sample(buffer: Any, count: int, normalizer: Any) -> tuple[Any, Tensor, Tenso
     """
     twin = object.__new__(NStepReplayBuffer if type(buffer) is NStepReplayBuffer else ReplayBuffer)
     vars(twin).update(vars(buffer), observations=buffer.action_masks, next_observations=buffer.next_action_masks)
-    state = np.random.get_state()
-    masks = twin.sample(count)
-    np.random.set_state(state)
+    with globals_kept():
+        masks = twin.sample(count)
     return buffer.sample(count, env=normalizer), masks.observations, masks.next_observations

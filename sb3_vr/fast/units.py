@@ -173,9 +173,13 @@ class Units:
 
     def state(self) -> Arrays:
         tables = {"rows": self._rows.table.copy(), "returns": self.returns.table.copy()}
-        return tables | {"extremes": self._extremes, "frame": self.frame, "sizes": np.array([self.peak, self.scale])}
+        return tables | {
+            "extremes": self._extremes,
+            "frame": self.frame,
+            "sizes": np.array([self.peak, self.scale, self._first_weights]),
+        }
 
     def load(self, state: Arrays) -> None:
         self._rows.table, self.returns.table = state["rows"].copy(), state["returns"].copy()
         self._extremes, self.frame = state["extremes"].copy(), state["frame"].copy()
-        self.peak, self.scale = state["sizes"].tolist()
+        self.peak, self.scale, self._first_weights = state["sizes"].tolist()

@@ -1,8 +1,6 @@
 """The random numbers behind a reset. Drawing them again brings back its goal, terrain and masses, wherever kept."""
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,13 +26,3 @@ def go_to(env: Any, origin: Origin) -> None:
         (name, words, *rest), python = origin["globals"]
         np.random.set_state((name, np.frombuffer(words, np.uint32), *rest))  # type: ignore[arg-type]
         random.setstate(python)
-
-
-@contextmanager
-def globals_kept() -> Iterator[None]:
-    states = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])

@@ -5,7 +5,7 @@ import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 
-from sb3_vr import EpisodicReward
+from sb3_vr import EpisodicReward, RedistributeReward
 from sb3_vr.rllib import STILEConfig
 from sb3_vr.rllib.episodes import EpisodeReader
 from tests.rllib.configs import MODULE, Clock, assert_same, learner_of, record_batches, small_ppo, train, weights_of
@@ -42,7 +42,7 @@ def test_with_nu_zero_it_is_ppo(build):
 
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 7}], ids=["mlp", "lstm"])
 def test_imitation_advantages_reach_their_own_rows(build, model):
-    algo = build(small_ppo().rl_module(model_config={"fcnet_hiddens": [16], **model}))
+    algo = build(small_ppo(nu=0.3).rl_module(model_config={"fcnet_hiddens": [16], **model}))
     calls, batches = record_feedback(algo), record_batches(algo)
     result = train(algo, 2)
     (chunks, feedback), batch = calls[-1], batches[-1]
@@ -58,6 +58,15 @@ def test_the_imitation_reward_alone_steers_the_policy(build):
     algo = build(small_ppo(env=Clock, nu=1, stitching=False, lr=0.01, discriminator_lr=0.01, gamma=0.5))
     returns = [algo.train()["env_runners"]["episode_return_mean"] for _ in range(12)]
     assert returns[0] < 42 < 48 < returns[-1]
+
+
+def test_the_wrapper_gives_stock_ppo_the_shares_of_a_late_reward(build):
+    name = registered("LateClock", lambda _: RedistributeReward(EpisodicReward(Clock())))
+    algo = build(small_ppo(PPOConfig, name).env_runners(num_envs_per_env_runner=1))
+    batches = record_batches(algo)
+    result = train(algo, 3)
+    rewards = batches[-1]["rewards"][batches[-1]["loss_mask"]]
+    assert rewards.min() > 1.9 and rewards.max() < 6.1 and 20 < result["env_runners"]["episode_return_mean"] < 60
 
 
 def test_the_loss_by_hand(build):

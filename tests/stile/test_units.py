@@ -46,3 +46,9 @@ def test_a_policy_that_cannot_be_standardised_gets_one_notice(caplog):
     with caplog.at_level(logging.WARNING):
         STILE("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": []}, **SMALL).learn(384)
     assert caplog.text.count("use VecNormalize") == 1
+
+
+def test_a_model_that_was_saved_untrained_is_still_fitted_to_its_units(tmp_path):
+    STILE("MlpPolicy", Guess(1e4), n_steps=64, device="cpu").save(tmp_path / "stile")
+    model = STILE.load(tmp_path / "stile", Guess(1e4), device="cpu").learn(64)
+    assert model.policy.mlp_extractor.policy_net[0].weight.abs().max() < 1e-3

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_vr.restarts.origins import globals_kept
+from sb3_vr.common.global_streams import globals_kept
 from sb3_vr.restarts.state_access.base import OwnMethods, StateAccess
 from sb3_vr.restarts.state_access.general import Copied, Replayed, failure_of, find_clocks
 

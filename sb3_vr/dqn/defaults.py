@@ -27,7 +27,7 @@ _VECTORS = {
     "target_average": 64,
 }
 _IMAGES = {
-    "learning_rate": LinearSchedule(2e-3, 1e-4, 1),
+    "learning_rate": LinearSchedule(2e-3, 2e-5, 1),
     "batch_size": 64,
     "learning_starts": 5000,
     "train_freq": 8,
@@ -39,7 +39,7 @@ _IMAGES = {
     "weight_decay": 0.25,
 }
 # NatureCNN is deeper and not normalised, and takes the step size that is usual for it.
-_DEEP_NETWORK_RATE = LinearSchedule(2.5e-4, 5e-5, 1)
+_DEEP_NETWORK_RATE = LinearSchedule(2.5e-4, 2e-5, 1)
 # It needs sides of this many cells.
 _SMALLEST_FOR_NATURE_CNN = 36
 

@@ -28,7 +28,8 @@ class Moments:
         share = len(rows) / (count + len(rows))
         own_mean = rows.mean(axis=0, dtype=np.float64)
         shift, centred = own_mean - mean, rows - own_mean.astype(np.result_type(rows, np.float32))
-        variance += share * (np.einsum("ij,ij->j", centred, centred) / len(rows) - variance + (1 - share) * shift**2)
+        own_variance = np.square(centred, out=centred).mean(axis=0, dtype=np.float64)
+        variance += share * (own_variance - variance + (1 - share) * shift**2)
         mean += share * shift
         count += len(rows)
 

@@ -65,14 +65,11 @@ def _is_small_grid(space: Any) -> bool:
 
 
 def own_policy_kwargs(model: Any) -> dict[str, Any]:
-    """The model's, with a convolution for a small grid unless the network is given, and that with layer norm."""
+    """The model's, with a convolution for a small grid unless an extractor is given, and that with layer norm."""
     given = dict(model.policy_kwargs)
-    is_open = model.policy_class in model.policy_aliases.values() and not {
-        "features_extractor_class",
-        "net_arch",
-    } & set(given)
+    is_open = model.policy_class in model.policy_aliases.values() and "features_extractor_class" not in given
     if is_open and _is_small_grid(model.observation_space):
-        given |= {"features_extractor_class": MinAtarCNN, "net_arch": []}
+        given = {"features_extractor_class": MinAtarCNN, "net_arch": []} | given
     if given.get("features_extractor_class") is MinAtarCNN:
         given["features_extractor_kwargs"] = {"layer_norm": True} | (given.get("features_extractor_kwargs") or {})
     return given

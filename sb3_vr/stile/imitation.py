@@ -342,7 +342,9 @@ class SelfImitation:
             self.stitcher.ratio = float(state["threshold_ratio"])
         for name, buffer in (("elites", self.elites), ("best_real", self.best_real)):
             saved = trajectories.unpack(group(name))
-            buffer.trajectories = [t for t in saved if self.stitcher or not t.stitched][: buffer.capacity]
+            buffer.trajectories = [t for t in saved if self.settings.stitching is not False or not t.stitched][
+                : buffer.capacity
+            ]
         self.store = TransitionStore(self.settings.store_size)
         for trajectory in trajectories.unpack(group("store")):
             self.store.add(trajectory)

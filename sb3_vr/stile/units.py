@@ -37,6 +37,7 @@ def fit_first_layers(policy: Any, states: Moments) -> bool:
 class RolloutUnits(units.Units):
     def __init__(self, policy: nn.Module) -> None:
         super().__init__(policy)
+        self._in_use: tuple[np.ndarray | None, float] | None = None
         self._running = np.empty(0)  # each env's discounted sum of rewards so far
         self._takes_inputs = self._takes_values = False
 
@@ -77,6 +78,9 @@ class RolloutUnits(units.Units):
     @contextmanager
     def standardised(self, model: Any) -> Iterator[tuple[np.ndarray | None, float]]:
         """The policy and its rollout in standard units. Yields the inputs' frame, if any, and a value's unit."""
+        if self._in_use:  # SVRGAdam runs train() again from within, on a copy of the standardised weights
+            yield self._in_use
+            return
         buffer = own_buffer(model)
         layers = _first_layers(model.policy) if self._takes_inputs and units.changes_inputs(self.frame) else []
         heads = _heads(model.policy) * self._takes_values
@@ -86,9 +90,11 @@ class RolloutUnits(units.Units):
                 standard["observations"] = units.standardised(model.observation_space, buffer.observations, self.frame)
             raw, was_flat = {name: getattr(buffer, name) for name in standard}, standard and buffer.generator_ready
             vars(buffer).update(standard)
+            self._in_use = self.frame if layers else None, scale
             try:
-                yield self.frame if layers else None, scale
+                yield self._in_use
             finally:
+                self._in_use = None
                 if standard and buffer.generator_ready and not was_flat:
                     raw = {name: map_fields(buffer.swap_and_flatten, arrays) for name, arrays in raw.items()}
                 vars(buffer).update(raw)

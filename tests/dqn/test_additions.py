@@ -13,6 +13,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_vr import SVRDQN, cli
 from sb3_vr.dqn import masks, td
@@ -73,7 +74,12 @@ def test_a_small_grid_gets_a_convolution(policy):
     assert type(fast.q_net.features_extractor.activation) is NormalisedReLU
     assert fast.logger.name_to_value["backend/path"] == "numpy"
     torch.testing.assert_close(fast.q_net.state_dict(), plain.q_net.state_dict())
-    assert SVRDQN("MlpPolicy", grid, policy_kwargs={"net_arch": [4]}, **SMALL).q_net.features_dim == 400
+    assert (
+        SVRDQN(
+            "MlpPolicy", grid, policy_kwargs={"features_extractor_class": FlattenExtractor}, **SMALL
+        ).q_net.features_dim
+        == 400
+    )
 
 
 @pytest.mark.parametrize("cls", [DQN, SVRDQN])

@@ -1,6 +1,7 @@
 """The private members of RLlib that we use, and the checkpoints of earlier releases."""
 
 import json
+import pickle
 import shutil
 
 import pytest
@@ -11,7 +12,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from sb3_vr.hosts import rllib
 from tests.hosts.members import private_members_missing
 from tests.rllib.configs import learner_of, small_dqn, small_ppo, train
-from tests.stored.names import RELEASED, private_paths_in
+from tests.stored.names import RELEASED, assert_holds_format_1, private_paths_in
 from tests.stored.write_files import total
 
 
@@ -33,7 +34,11 @@ def test_a_released_checkpoint_opens_whole_and_trains_on(name, build, tmp_path):
     shutil.unpack_archive(RELEASED / f"rllib_{name}.zip", tmp_path)
     algo = build(str(tmp_path))
     state, expected = algo.get_state(), json.loads((RELEASED / "expected_rllib.json").read_text())[name]
-    assert total([state["learner_group"]["learner"]["rl_module"], state.get("imitation")]) == pytest.approx(expected)
+    released = None
+    if name == "stile":
+        released = pickle.loads(next(tmp_path.glob("**/algorithm_state.pkl")).read_bytes())["imitation"]
+        assert_holds_format_1(state["imitation"], released)
+    assert total([state["learner_group"]["learner"]["rl_module"], released]) == pytest.approx(expected)
     assert train(algo, 1)["training_iteration"] == 3
 
 

@@ -122,14 +122,14 @@ def test_stand_in_rewards_train_the_critic_and_leave_the_score_true(build):
     calls, batches = record_feedback(algo), record_batches(algo)
     result = train(algo, 3)
     rewards = batches[-1]["rewards"][batches[-1]["loss_mask"]].numpy()
-    assert_same(rewards, calls[-1][1].rewards)
+    np.testing.assert_allclose(rewards, calls[-1][1].rewards / algo.imitation.credited_returns.std, rtol=1e-6)
     assert np.corrcoef(rewards, np.concatenate([chunk.actions[:, 0] for chunk in calls[-1][0]]))[0, 1] > 0.95
     returns = [chunk.total for chunk in calls[-1][0] if chunk.ended]
     assert result["env_runners"]["episode_return_mean"] == pytest.approx(np.mean(returns))
 
 
 def test_it_stitches(build):
-    result = train(build(small_ppo(synthesis_interval=256, threshold=0.5)), 3)["stile"]
+    result = train(build(small_ppo(stitching=True, synthesis_interval=256, threshold=0.5)), 3)["stile"]
     assert result["elite_stitched_share"] > 0
 
 
@@ -141,17 +141,16 @@ def test_tuple_observations_are_read(build):
     assert (states.sum(axis=1) == 3).all()
 
 
-def test_images_are_imitated_without_stitching_and_say_so(build):
+def test_images_are_imitated(build):
     space = gym.spaces.Box(0, 1, (20, 20, 1))
 
     def pictured(_):
         return gym.wrappers.TransformObservation(Clock(), lambda time: np.full(space.shape, time / 200, "f"), space)
 
-    config = small_ppo(env=registered("Pictured", pictured)).rl_module(model_config={"conv_filters": [[2, 4, 4]]})
-    with pytest.warns(UserWarning, match="imitates real trajectories alone"):
-        algo = build(config)
-    assert algo.train()["stile"]["nu"] > 0
-    assert algo.imitation.stitcher is None
+    config = small_ppo(env=registered("Pictured", pictured), nu=0.3).rl_module(
+        model_config={"conv_filters": [[2, 4, 4]]}
+    )
+    assert build(config).train()["stile"]["discriminator_accuracy"] > 0
 
 
 def test_a_space_that_is_no_array_is_refused():

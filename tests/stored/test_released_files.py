@@ -17,7 +17,7 @@ from sb3_vr import STILE, SVRDQN, EpisodicReward, RestartCallback, SVRGAdam, Vis
 from sb3_vr.stile import files
 from sb3_vr.svrg.shadow import optimizers_of
 from tests.stored import write_files
-from tests.stored.names import RELEASED, private_paths_in
+from tests.stored.names import RELEASED, assert_holds_format_1, private_paths_in
 from tests.stored.write_files import Bits, Grid, total
 
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -39,16 +39,6 @@ def copied(tmp_path, monkeypatch):
     return tmp_path
 
 
-def as_released(state):
-    """The imitation state in the file, once each of its arrays has been found in the migrated ``state``."""
-    released = files.read(RELEASED / "stile.zip")
-    spans = [state[f"credit.spans.{name}"] for name in ("length", "sums", "first", "terminated", "payment")]
-    moved = {"credit_inputs": state["credit.rows"], "credit_episodes": np.column_stack(spans)}
-    for name in set(released) - {"version", "paid_early", "rewarded_share", "threshold_ratio"}:
-        np.testing.assert_array_equal((dict(state) | moved)[name], released[name], name)
-    return released
-
-
 def test_a_released_reward_model_pays_as_it_did():
     credit = STILE.load(RELEASED / "stile.zip").imitation.credit
     state, action = np.split(credit.rows.mean[None], [4], axis=1)
@@ -62,7 +52,9 @@ def test_a_model_opens_whole_and_trains_on(name):
     model = algorithm.load(RELEASED / f"{name}.zip", make_env())
     parameters = model.get_parameters()
     if name == "stile":
-        parameters["imitation"] = as_released(parameters["imitation"])
+        released = files.read(RELEASED / "stile.zip")
+        assert_holds_format_1(parameters["imitation"], released)
+        parameters["imitation"] = released
     assert total(parameters) == pytest.approx(EXPECTED[f"{name}.zip"])
     assert any(type(each) is SVRGAdam for each in optimizers_of(model)) == (name != "stile")
     if f"{name}.pkl" in EXPECTED:

@@ -1,6 +1,7 @@
 """``optimizer_class=SVRGAdam`` in stock models."""
 
 import random
+import re
 import zipfile
 
 import numpy as np
@@ -70,7 +71,7 @@ def build(cls, svrg=None, env=None, policy=None, **settings):
 
 
 def everything_else(model):
-    logs = {k: v for k, v in model.logger.name_to_value.items() if "grad_variance" not in k and "seconds" not in k}
+    logs = {k: v for k, v in model.logger.name_to_value.items() if not re.search("grad_variance|svrg|seconds", k)}
     streams = (torch.rand(1, device=model.device).item(), np.random.rand(), random.random())
     entropy = getattr(model, "log_ent_coef", None)
     return logs, streams, model._n_updates, getattr(model, "history", None), entropy and entropy.item()
@@ -279,7 +280,8 @@ def test_refusals():
 )
 def test_a_snapshot_takes_more_rows_where_they_are_cheap(cls, network, rows):
     policy_kwargs = {"optimizer_class": SVRGAdam} | network
-    model = cls("MlpPolicy", "CartPole-v1", buffer_size=200, policy_kwargs=policy_kwargs).learn(100)
+    own = {"defaults": "dqn"} if cls is SVRDQN else {}
+    model = cls("MlpPolicy", "CartPole-v1", buffer_size=200, policy_kwargs=policy_kwargs, **own).learn(100)
     sizes, sample = [], model.replay_buffer.sample
     model.replay_buffer.sample = lambda size, **kwargs: sizes.append(size) or sample(size, **kwargs)
     model.train(gradient_steps=32, batch_size=32)

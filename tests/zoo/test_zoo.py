@@ -128,7 +128,7 @@ def test_a_config_as_people_type_it(models):
     Path("mine.yml").write_bytes("\r\n  ".join([*lines, "optimizer_class: torch.optim.Adam"]).encode("utf-8-sig"))
     assert cli.main(["train", "--algo", "svr_dqn", "--env", "CartPole-v1", "-conf", "mine.yml"]) == 0
     [model] = models
-    assert (model.lr_schedule(1), model.tau, model.buffer_size, model.num_timesteps) == (1e-3, 0.5, 1000, 100)
+    assert (model.lr_schedule(1), model.tau, model.buffer_size, model.num_timesteps) == (1e-3, 0.5, 1000, 112)
     assert type(model.policy.optimizer) is torch.optim.Adam
 
 

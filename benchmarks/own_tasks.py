@@ -52,7 +52,7 @@ class Battery(_Task):
 class Scheduler(_Task):
     """Run 8 jobs in turn, and pay their weighted finishing times at the end. A done job stands for the first open one.
 
-    Running them by falling weight over duration is optimal.
+    Running them by falling weight over duration is optimal, and scores -7.59 on average.
     """
 
     observation_space, action_space = spaces.Box(0, 1, (24,)), spaces.Discrete(8)

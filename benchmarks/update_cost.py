@@ -20,6 +20,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from sb3_vr import STILE, use_svrg
+from sb3_vr.svrg import pauses
 
 CARTPOLE = (DQN, QRDQN, PPO, RecurrentPPO, MaskablePPO, TRPO, STILE)
 PENDULUM = (SAC, TD3, DDPG, TQC, CrossQ)
@@ -76,6 +77,7 @@ def measure(cls: Any) -> tuple[float, float, float | None]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    pauses.LEAST_REMOVED = -np.inf  # the snapshots are what is measured
     print("| Algorithm | Cost over Adam | Variance removed, as logged | At fixed weights |\n|---|---|---|---|")
     for algorithm in CARTPOLE + PENDULUM:
         if algorithm.__name__ in sys.argv or len(sys.argv) == 1:

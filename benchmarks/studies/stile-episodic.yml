@@ -5,7 +5,7 @@ seeds: 5
 first_seed: 1
 evaluation: {points: 8, episodes: 3, final_episodes: 10}
 baseline: ppo
-all_arms: {algo: stile, wrappers: [EpisodicReward]}
+all_arms: {algo: stile, wrappers: [EpisodicReward], hyperparams: {nu: 0.3, stitching: true, standardize: false}}
 arms:
   ppo: {hyperparams: {nu: 0}}
   stile: {}

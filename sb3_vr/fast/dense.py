@@ -55,13 +55,19 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def _large_layer(
+    rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray | None = None, activation: str = "none"
+) -> np.ndarray:
+    if rows.size * matrix.shape[1] < _LARGE_PRODUCT:
+        return _layer(rows, matrix, bias, activation)
+    tensors = torch.from_numpy(rows), torch.from_numpy(matrix.T), None if bias is None else torch.from_numpy(bias)
+    return pytorch.layer(*tensors, activation).numpy()
+
+
 def _layer(
     rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray | None = None, activation: str = "none"
 ) -> np.ndarray:
     """``activation(rows @ matrix + bias)``."""
-    if rows.size * matrix.shape[1] >= _LARGE_PRODUCT:
-        tensors = torch.from_numpy(rows), torch.from_numpy(matrix.T), None if bias is None else torch.from_numpy(bias)
-        return pytorch.layer(*tensors, activation).numpy()
     out = np.dot(rows, matrix)
     if bias is not None:
         out += bias
@@ -94,9 +100,13 @@ class DenseNet:
     The first may be a convolution. It is then given each row's patches, and its outputs come channels last.
 
     :param gradients: where ``backward`` writes each parameter's gradient
+    :param rows_vary: keeps to NumPy. oneDNN builds a kernel for each count of rows, and holds on to a thousand of them.
     """
 
-    def __init__(self, layers: Sequence[nn.Module], gradients: Mapping[Tensor, Tensor] | None = None) -> None:
+    def __init__(
+        self, layers: Sequence[nn.Module], gradients: Mapping[Tensor, Tensor] | None = None, rows_vary: bool = False
+    ) -> None:
+        self._layer = _layer if rows_vary else _large_layer
         affine: Sequence[Any] = layers[::2]
         self._weights = [layer.weight.detach().flatten(1).numpy() for layer in affine]
         self._transposed = [weight.T for weight in self._weights]
@@ -118,10 +128,10 @@ class DenseNet:
         for index, weight in enumerate(self._transposed):
             self._inputs[index] = rows = rows.reshape(-1, len(weight))
             if self._activations[index] == "normalised":
-                self._normalised[index] = _normalise(_layer(rows, weight, self._biases[index]))
+                self._normalised[index] = _normalise(self._layer(rows, weight, self._biases[index]))
                 rows = np.maximum(self._normalised[index][0], _ZERO)
             else:
-                rows = _layer(rows, weight, self._biases[index], self._activations[index])
+                rows = self._layer(rows, weight, self._biases[index], self._activations[index])
         return rows
 
     def backward(self, delta: np.ndarray) -> None:
@@ -135,10 +145,10 @@ class DenseNet:
             if delta.size * inputs.shape[1] < _LARGE_PRODUCT or len(delta) < 64:
                 np.dot(delta.T, inputs, out=weight_gradient)
             else:
-                weight_gradient[...] = _layer(delta.T, inputs)
+                weight_gradient[...] = self._layer(delta.T, inputs)
             np.dot(_ones(len(delta)), delta, out=bias_gradient)
             if index:
-                delta = _layer(delta, self._weights[index])
+                delta = self._layer(delta, self._weights[index])
                 if self._activations[index - 1] == "tanh":
                     delta *= 1 - inputs * inputs
                 else:

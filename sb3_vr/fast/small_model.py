@@ -35,7 +35,9 @@ class SmallModel:
 
     def _bind(self) -> None:
         self._stepper = FusedStepper(self._params, self._optimizer)
-        self._net = DenseNet(list(self._layers), dict(zip(self._params, self._stepper.views, strict=True)))
+        self._net = DenseNet(
+            list(self._layers), dict(zip(self._params, self._stepper.views, strict=True)), rows_vary=True
+        )
 
     def set_step_size(self, lr: float) -> None:
         self._optimizer.param_groups[0]["lr"] = lr

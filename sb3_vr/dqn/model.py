@@ -1,10 +1,7 @@
 """Double DQN with SVRGAdam."""
 
 import math
-import pkgutil
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,8 +20,9 @@ from sb3_vr.dqn import masks as stored_masks
 from sb3_vr.dqn.defaults import OFF, own_defaults, own_policy_kwargs
 from sb3_vr.dqn.learner import Job, QLearner
 from sb3_vr.dqn.returns import GapMarker, with_returns
+from sb3_vr.dqn.settings import RULES, OptimizerSetting, resolved_class
 from sb3_vr.dqn.units import ReplayUnits
-from sb3_vr.fast.model import BACKEND, FastModel, checked_env
+from sb3_vr.fast.model import FastModel, checked_env
 from sb3_vr.hosts.patching import replaced
 from sb3_vr.svrg.optimizer import SVRGOptimizer
 from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
@@ -34,71 +32,6 @@ from sb3_vr.svrg.svrg_adam import SVRGAdam
 SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
 _PREDICT = DQN.predict
 _UNITS = "units_state"
-
-
-def _train_freq(name: str, value: Any) -> Any:
-    if isinstance(value, TrainFreq):
-        return value
-    if isinstance(value, tuple | list) and len(value) == 2:
-        return checks.integer(name, value[0]), value[1]
-    return checks.integer(name, value)
-
-
-def _optimizer_class(name: str, value: Any) -> Any:
-    try:
-        resolved = pkgutil.resolve_name(value) if isinstance(value, str) else value
-    except (ImportError, AttributeError, ValueError):
-        resolved = None
-    if not callable(resolved):
-        raise ValueError(f"{name}={value!r} is not valid: give a class or its full name, such as 'torch.optim.Adam'.")
-    return resolved
-
-
-_RULES: dict[str, settings.Check] = {
-    **settings.COMMON,
-    "buffer_size": checks.integer,
-    "learning_starts": settings.count,
-    "tau": settings.share,
-    "train_freq": _train_freq,
-    "gradient_steps": partial(checks.integer, low=-1),
-    "n_steps": checks.integer,
-    "target_update_interval": checks.integer,
-    "exploration_fraction": checks.number,
-    "exploration_initial_eps": settings.share,
-    "exploration_final_eps": settings.share,
-    "double_q": checks.flag,
-    "standardize": checks.flag,
-    "target_average": settings.count,
-    "advantage_learning": partial(checks.number, low=0, high=0.99),
-    "weight_decay": checks.number,
-    "use_masking": checks.flag,
-    "backend": BACKEND,
-    "inner_batch_size": settings.batch,
-    "optimizer_class": settings.optional(_optimizer_class),
-}
-
-
-class _OptimizerSetting:
-    """A setting whose home is the SVRGAdam, while the model has one. Files take it from the model's ``vars``."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    @staticmethod
-    def _optimizer(model: Any) -> SVRGOptimizer | None:
-        optimizer = getattr(vars(model).get("policy"), "optimizer", None)
-        return optimizer if isinstance(optimizer, SVRGOptimizer) else None
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        optimizer = self._optimizer(model)
-        return getattr(optimizer.settings, self._name) if optimizer else vars(model)[self._name]
-
-    def __set__(self, model: Any, value: Any) -> None:
-        if optimizer := self._optimizer(model):
-            optimizer.settings = replace(optimizer.settings, **{self._name: value})
-        vars(model)[self._name] = value
 
 
 @public()
@@ -127,8 +60,8 @@ class SVRDQN(FastModel, DQN):
     """
 
     runs_svrg_itself = True
-    rule, correction, snapshot_every = _OptimizerSetting(), _OptimizerSetting(), _OptimizerSetting()
-    snapshot_size, inner_lr, inner_steps = _OptimizerSetting(), _OptimizerSetting(), _OptimizerSetting()
+    rule, correction, snapshot_every = OptimizerSetting(), OptimizerSetting(), OptimizerSetting()
+    snapshot_size, inner_lr, inner_steps = OptimizerSetting(), OptimizerSetting(), OptimizerSetting()
     # Until then, settings may also come through policy_kwargs, as in a stock model.
     _settings_gathered = False
     _gaps: GapMarker | None = None
@@ -201,7 +134,7 @@ class SVRDQN(FastModel, DQN):
             self._setup_model()
 
     def _setup_model(self) -> None:
-        vars(self).update(settings.cleaned(vars(self), _RULES))
+        vars(self).update(settings.cleaned(vars(self), RULES))
         svrg_settings = SVRGSettings.of(self)
         vars(self).update(vars(svrg_settings))
         self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs)
@@ -236,7 +169,7 @@ class SVRDQN(FastModel, DQN):
             raise ValueError(
                 f"optimizer_class is {self.optimizer_class} here and {in_policy} in policy_kwargs: give only one."
             )
-        chosen = _optimizer_class("optimizer_class", self.optimizer_class or in_policy or SVRGAdam)
+        chosen = resolved_class("optimizer_class", self.optimizer_class or in_policy or SVRGAdam)
         arguments = dict(self.policy_kwargs.get("optimizer_kwargs") or {})
         if isinstance(chosen, type) and issubclass(chosen, SVRGOptimizer):
             arguments |= {

@@ -22,7 +22,7 @@ evaluation: {points: 10, episodes: 5, final_episodes: 50}
 baseline: ppo
 all_arms: {algo: stile, config: ../untuned.yml}
 arms:
-  ppo: {hyperparams: {nu: 0}}
+  ppo: {hyperparams: {nu: 0, standardize: true}}
   stile: {wrappers: [VisitedStateReset]}
   no restarts: {wrappers: [{VisitedStateReset: {restart_share: 0}}]}
   no shortening: {wrappers: [VisitedStateReset], hyperparams: {stitching: false}}

@@ -10,5 +10,5 @@ evaluation: {points: 10, episodes: 5, final_episodes: 50}
 baseline: ppo
 all_arms: {algo: stile, config: ../untuned.yml}
 arms:
-  ppo: {hyperparams: {nu: 0}}
+  ppo: {hyperparams: {nu: 0, standardize: true}}
   stile: {wrappers: [VisitedStateReset]}

@@ -1,10 +1,10 @@
 """What kind of space this is, and its values as the flat vectors that stitching and the small models read."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 # Images shrink to at most this many cells a side.
@@ -49,6 +49,15 @@ def _one_hot(columns: np.ndarray, width: int) -> np.ndarray:
     return out
 
 
+@cache
+def _averager(side: int) -> np.ndarray:
+    """(cells, side): each row averages the pixels that its cell of the coarse grid touches."""
+    cells = min(side, _GRID)
+    cell, pixel = np.ogrid[:cells, :side]
+    touches = ((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)
+    return (touches / touches.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
 def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
     """A batch of observations as (n, size) float32. Categories are one-hot; images are averaged over a coarse grid."""
     if isinstance(space, spaces.Dict):
@@ -61,11 +70,8 @@ def encode_states(space: spaces.Space, observations: Any) -> np.ndarray:
         places = (observations.reshape(len(observations), -1).astype(np.intp) - space.start.ravel()) % sizes
         return _one_hot(places + sizes.cumsum() - sizes, int(sizes.sum()))
     if is_image(space):
-        images = torch.from_numpy(observations.astype(np.float32))
-        if images.shape[3] < images.shape[1]:
-            images = images.permute(0, 3, 1, 2)
-        grid = (min(images.shape[2], _GRID), min(images.shape[3], _GRID))
-        observations = torch.nn.functional.adaptive_avg_pool2d(images, grid).numpy()
+        images = observations.transpose(0, 3, 1, 2) if observations.shape[3] < observations.shape[1] else observations
+        observations = _averager(images.shape[2]) @ images.astype(np.float32, order="C") @ _averager(images.shape[3]).T
     return observations.reshape(len(observations), -1).astype(np.float32)
 
 

@@ -42,8 +42,12 @@ class ExactFit:
                 self._weights[:width], self.error, self.pays = weights * sizes, error, width > ending
         given = np.column_stack([spans.length, self._flags(spans), self._state_terms(spans.first) * self._reach])
         self.error_unseen = ridge(*self._weighted(given, spans))[1]  # from a span's length and start alone
-        _, progress, wage, self._per_step = np.split(self._weights, np.cumsum([ending, 2 * self._size, 1]))
-        self._wage, self._progress = wage[0], progress * self._reach
+        _, progress, wage, per_step = np.split(self._weights, np.cumsum([ending, 2 * self._size, 1]))
+        # The same in raw units about the centre, since a wrapper asks for the advance at every step.
+        scales = np.array([self._scale, self._scale**2])
+        self._progress = progress.reshape(2, -1) * self._reach / scales[:, : self._size]
+        self._per_step = per_step.reshape(2, -1) / scales / [[1], [2]]
+        self._wage = wage[0] - per_step[len(self._scale) :].sum() / 2
 
     @staticmethod
     def _weighted(terms: np.ndarray, spans: Span) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +75,7 @@ class ExactFit:
         return self._all_terms(spans) @ self._weights
 
     def advances(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-        z = (step_rows(states, actions, next_states) - self._centre) / self._scale
-        # The change in (z² - 1) / 2 over a step is the change in z, times z halfway through.
-        change, (linear, squared) = (next_states - states) / self._scale[: self._size], self._progress.reshape(2, -1)
-        return self._wage + _terms(z) @ self._per_step + change @ linear + (change * z[:, : self._size]) @ squared
+        rows, (linear, squared) = step_rows(states, actions, next_states) - self._centre, self._per_step
+        # The change in a half square over a step is the change in the value, times the value halfway through.
+        slopes = self._progress[0] + rows[:, : self._size] * self._progress[1]
+        return self._wage + rows @ linear + rows**2 @ squared + ((next_states - states) * slopes).sum(axis=1)

@@ -37,6 +37,7 @@ class RedistributeReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.stream = RewardStream(encoded_size(env.observation_space), encoded_size(env.action_space))
         self._is_open = self._has_warned = False
         self._column = 0
+        self._spaces = env.observation_space, env.action_space  # each look goes through all inner wrappers
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         callers = find_callers(self)
@@ -74,10 +75,7 @@ class RedistributeReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         callers = find_callers()
         if not callers.scoring:
             self.stream.serve(callers.learner, self._column_in(callers.learner) if callers.learner else 0)
-            taken, state = (
-                encode_one(self.env.action_space, action),
-                encode_one(self.env.observation_space, observation),
-            )
+            state, taken = map(encode_one, self._spaces, (observation, action))
             [reward] = self.stream.pay(taken, state, np.array([float(reward)]), [(terminated, truncated)], [info])
         return observation, reward, terminated, truncated, info
 

@@ -43,13 +43,13 @@ class Job(NamedTuple):
     weight_decay: float
     masked: bool
     value_unit: float  # of the online network's outputs
-    frame: np.ndarray | None  # of its inputs
 
 
 class QLearner:
     """It is built anew when ``update.is_current()`` turns false."""
 
     _job: Job
+    _frame: np.ndarray | None
 
     def __init__(self, model: DQN) -> None:
         self.model = model
@@ -72,13 +72,16 @@ class QLearner:
     def discard_block(self) -> None:
         self._block.clear()
 
-    def train(self, job: Job, updates: int, later_updates: int) -> float:
-        """Make ``updates`` updates, and return their mean loss. A block may run on into ``later_updates`` more."""
+    def train(self, job: Job, frame: np.ndarray | None, updates: int, later_updates: int) -> float:
+        """Make ``updates`` updates, and return their mean loss. A block may run on into ``later_updates`` more.
+
+        :param frame: that of the online network's inputs, while it is in standard units
+        """
         if not updates:
             return math.nan
-        if self._block and (job[:-1] != self._job[:-1] or job.frame is not self._job.frame):
+        if self._block and (job != self._job or frame is not self._frame):
             self._block.clear()
-        self._job = job
+        self._job, self._frame = job, frame
         step = (
             self._thesis_step
             if self._rule == "thesis"
@@ -86,7 +89,7 @@ class QLearner:
             if self.update.replayable
             else self._step
         )
-        losses = []
+        errors, weights = [], []
         self.update.begin()
         try:
             for done in range(updates):
@@ -96,7 +99,8 @@ class QLearner:
                 if rows is None:
                     job.before_draws()
                     rows = self._draw(job.buffer, job.batch_size)
-                losses.append(step(rows))
+                errors.append(step(rows))
+                weights.append(rows.weights)
                 self.update.measure()
                 if job.weight_decay:
                     self.update.decay(job.weight_decay)
@@ -105,15 +109,19 @@ class QLearner:
             raise
         finally:
             self.update.finish()
-        return (losses[0] if updates == 1 else torch.stack(losses).mean()).item()
+        return (
+            td.huber_loss(*(each[0] if updates == 1 else torch.cat(each) for each in (errors, weights))).item()
+            / updates
+        )
 
     def _step(self, rows: Rows) -> Tensor:
+        """Like the next two, it returns the errors before the step."""
         noise = None
         if self._corrects and self._mean_gradient is not None:
             self._batches_in_mean += 1
             at_snapshot = self.update.gradient_at_snapshot(rows)
             noise = take_noise(at_snapshot, self._mean_gradient, self._batches_in_mean.reciprocal())
-        return td.huber_loss(self.update.step(rows, noise), rows.weights)
+        return self.update.step(rows, noise)
 
     def _replayed_step(self, rows: Rows) -> Tensor:
         constants = (len(rows.targets), self.model.max_grad_norm, self._corrects)
@@ -134,8 +142,7 @@ class QLearner:
             return self.update.publish_gradient(part._replace(weights=part.weights * (size / inner_size)))
 
         minibatches = np.random.randint(size, size=(svrg.settings.inner_steps, inner_size))
-        errors = svrg.thesis_update(lambda indices: partial(differentiate, indices), size, minibatches)
-        return td.huber_loss(errors, rows.weights)
+        return svrg.thesis_update(lambda indices: partial(differentiate, indices), size, minibatches)
 
     def _buffer_is_stock(self) -> bool:
         """Its class is looked through once, and its attributes for each block."""
@@ -200,7 +207,11 @@ class QLearner:
             return torch.cat(list(map(network, parts)))
 
         def for_online(observations: Any) -> Any:
-            return observations if job.frame is None else standardised(model.observation_space, observations, job.frame)
+            return (
+                observations
+                if self._frame is None
+                else standardised(model.observation_space, observations, self._frame)
+            )
 
         chooser = values(update.online_values, for_online(sample.next_observations)) if job.double_q else None
         targets = td.td_targets(

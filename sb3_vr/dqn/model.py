@@ -104,8 +104,6 @@ class SVRDQN(FastModel, DQN):
                 "actions, use SAC or TD3 with policy_kwargs=dict(optimizer_class=SVRGAdam)."
             )
         checks.choice("defaults", defaults, ("own", "dqn"))
-        if kwargs.get("target_update_interval", 0) is None:
-            del kwargs["target_update_interval"]
         super().__init__(policy, env, *args, _init_setup_model=False, **kwargs)  # type: ignore[arg-type, misc]
         additions = {
             "standardize": standardize,
@@ -304,9 +302,9 @@ class SVRDQN(FastModel, DQN):
         with self._units.standardised(self) if self.standardize else nullcontext((None, 1.0)) as (frame, value_unit):
             job = Job(
                 self.replay_buffer, batch_size, self.gamma, self.n_steps, self.double_q, *sizes, self._mark_gaps,
-                self.advantage_learning, self.weight_decay, self.use_masking, value_unit, frame,
+                self.advantage_learning, self.weight_decay, self.use_masking, value_unit,
             )  # fmt: skip
-            loss = learner.train(job, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
+            loss = learner.train(job, frame, gradient_steps, self._calls_ahead() * gradient_steps if collecting else 0)
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", loss)

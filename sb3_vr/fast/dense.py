@@ -5,7 +5,7 @@ At these sizes, torch's dispatch and autograd cost several times the arithmetic.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,8 @@ class NormalisedReLU(nn.Module):
 
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", NormalisedReLU: "normalised"}
-# Multiplications in one matrix product from which torch's kernels and threads repay their overhead.
-_LARGE_PRODUCT = 2**20
-_ZERO = np.zeros((), np.float32)
+# Multiplications in one matrix product from which torch's threads repay their overhead. On one thread, NumPy is faster.
+_LARGE_PRODUCT = 2**22
 
 
 def is_dense(layers: Sequence[nn.Module], kinds: tuple[type, ...] = (nn.Linear,)) -> bool:
@@ -55,10 +54,14 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def _wants_threads(multiplications: int) -> bool:
+    return multiplications >= _LARGE_PRODUCT and torch.get_num_threads() > 1
+
+
 def _large_layer(
     rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray | None = None, activation: str = "none"
 ) -> np.ndarray:
-    if rows.size * matrix.shape[1] < _LARGE_PRODUCT:
+    if not _wants_threads(rows.size * matrix.shape[1]):
         return _layer(rows, matrix, bias, activation)
     tensors = torch.from_numpy(rows), torch.from_numpy(matrix.T), None if bias is None else torch.from_numpy(bias)
     return pytorch.layer(*tensors, activation).numpy()
@@ -74,7 +77,7 @@ def _layer(
     if activation == "tanh":
         np.tanh(out, out=out)
     elif activation == "relu":
-        np.maximum(out, _ZERO, out=out)
+        np.maximum(out, _zeros(out.shape), out=out)
     return out
 
 
@@ -129,7 +132,7 @@ class DenseNet:
             self._inputs[index] = rows = rows.reshape(-1, len(weight))
             if self._activations[index] == "normalised":
                 self._normalised[index] = _normalise(self._layer(rows, weight, self._biases[index]))
-                rows = np.maximum(self._normalised[index][0], _ZERO)
+                rows = np.maximum(self._normalised[index][0], _zeros(self._normalised[index][0].shape))
             else:
                 rows = self._layer(rows, weight, self._biases[index], self._activations[index])
         return rows
@@ -142,7 +145,7 @@ class DenseNet:
             delta = delta.reshape(len(inputs), -1)
             if index in self._normalised:
                 delta = _through_normalisation(delta, *self._normalised[index])
-            if delta.size * inputs.shape[1] < _LARGE_PRODUCT or len(delta) < 64:
+            if len(delta) < 64 or not _wants_threads(delta.size * inputs.shape[1]):
                 np.dot(delta.T, inputs, out=weight_gradient)
             else:
                 weight_gradient[...] = self._layer(delta.T, inputs)
@@ -153,6 +156,12 @@ class DenseNet:
                     delta *= 1 - inputs * inputs
                 else:
                     delta *= inputs > 0
+
+
+@lru_cache(maxsize=32)
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """NumPy's maximum is vectorised between two arrays, and not between an array and a number."""
+    return np.zeros(shape, np.float32)
 
 
 @cache

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -136,24 +137,24 @@ class FusedStepper(Stepper):
     def step(self, max_norm: float, noise: Tensor | None = None) -> None:
         group = self.optimizer.param_groups[0]
         gradient = corrected = self.gradient
-        square_norm = check = gradient.dot(gradient)
+        self._last = (corrected, 0.0)
         if noise is not None:
             weight = rule.correction_weight(gradient, noise, self._correction)
             corrected = rule.corrected_gradient(gradient, noise, weight)
-            check = corrected.dot(corrected)
             self._last = (corrected, weight)
-        else:
-            self._last = (corrected, 0.0)
         vectors = [gradient] if noise is None else [gradient, corrected]
         if self._on_cpu:
-            if not math.isfinite(check.item()):
+            arrays = [vector.numpy() for vector in vectors]  # whose calls cost a third of torch's
+            squares = [np.vdot(array, array) for array in arrays]
+            if not math.isfinite(squares[-1]):
                 raise NonFiniteGradientError
-            factor = max_norm / (math.sqrt(square_norm.item()) + 1e-6)
+            factor = max_norm / (math.sqrt(squares[0]) + 1e-6)
             if factor < 1.0:
-                for vector in vectors:
-                    vector.mul_(factor)
-            self._count += 1
+                for array in arrays:
+                    array *= factor
+            self._status.numpy()[0] += 1
         else:
+            square_norm, check = gradient.dot(gradient), corrected.dot(corrected)
             self._failed.masked_fill_(~check.isfinite(), 1.0)
             for vector in vectors:
                 vector.mul_(clip_factor(square_norm.sqrt(), max_norm)).masked_fill_(self._failed > 0, 0.0)

@@ -15,6 +15,7 @@ from sb3_vr.common.wrappers import is_sb3_monitor, keeps_episodes, layers_of
 from sb3_vr.hosts import simulators
 from sb3_vr.hosts.call_stack import Callers, find_callers
 from sb3_vr.hosts.workers import Purpose, Question
+from sb3_vr.restarts.arguments import check_stack, uniform_box
 from sb3_vr.restarts.scores import guard_scores
 from sb3_vr.restarts.shim import RestartShim
 from sb3_vr.restarts.sparse import explorer
@@ -22,7 +23,6 @@ from sb3_vr.restarts.sparse.explorer import Order
 from sb3_vr.restarts.sparse.scout import Scout
 from sb3_vr.restarts.start_source import Fitter, RestartStats, StartSource
 from sb3_vr.restarts.starts import FIT_ROWS, Starts, fit_starts, logger
-from sb3_vr.restarts.state_access.base import Box, StateAccess, checked_box
 from sb3_vr.restarts.visitation import RefitSchedule, Visit, VisitPool, thinned_weight
 
 DISTRIBUTIONS = (*explorer.DISTRIBUTIONS, "mixture", "stored", "slides", "uniform")
@@ -105,11 +105,11 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         snap = checks.flag("snap", snap)
 
-        _check_stack(env)
+        check_stack(env, VisitedStateReset)
         env, self._shim = RestartShim.insert(env)
         self._shim.new_goals = not self._discounted
         access = self._shim.access
-        box = _uniform_box(access, distribution, bounds)
+        box = uniform_box(access, distribution, bounds)
         self._source = StartSource(access, self._fitter, distribution == "uniform", box, snap)
         self._scout: Scout | None = None
         if distribution in explorer.DISTRIBUTIONS:
@@ -350,33 +350,3 @@ class VisitedStateReset(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """The fitted starts, and the features of the latest draws. Calling this does not change the run."""
         fitter = self._fitter
         return fitter.starts or fit_starts(fitter.pool, fitter.n_components, seed=0), list(self._source.drawn)
-
-
-def _check_stack(env: gym.Env) -> None:
-    if not isinstance(env, gym.Env):
-        raise TypeError(
-            f"VisitedStateReset wraps one gymnasium.Env, not {env!r}. Use VisitedStateReset(gym.make(env_id)), "
-            "or make_vec_env(env_id, wrapper_class=VisitedStateReset) for several."
-        )
-    for layer in layers_of(env):
-        if isinstance(layer, VisitedStateReset):
-            raise ValueError("This env is already wrapped in VisitedStateReset: wrap it once.")
-        if isinstance(layer, gym.wrappers.Autoreset):
-            raise ValueError("An inner Autoreset would keep every reset from VisitedStateReset: put it outside.")
-
-
-def _uniform_box(access: StateAccess, distribution: str, bounds: Any) -> Box | None:
-    if bounds is None:
-        return access.bounds
-    if distribution != "uniform":
-        raise ValueError(f"bounds has no effect on distribution={distribution!r}: remove it, or choose 'uniform'.")
-    if access.bounds is None:
-        raise ValueError(
-            f"bounds cannot be used with {type(access.env).__name__}, which starts only from visited states. "
-            "Remove it, or give the env get_restart_state(), set_restart_state() and restart_bounds."
-        )
-    low, high = checked_box("bounds", bounds)
-    own_low, own_high = access.bounds
-    if low.shape != own_low.shape or (low > own_high).any() or (high < own_low).any():
-        raise ValueError(f"bounds={bounds!r} must overlap the env's own: {own_low.tolist()} to {own_high.tolist()}.")
-    return np.maximum(low, own_low), np.minimum(high, own_high)

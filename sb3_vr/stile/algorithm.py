@@ -284,7 +284,7 @@ class SelfImitating(FastModel, OnPolicyAlgorithm):
         with self._units.standardised(self) as (frame, value_unit):
             if improves:
                 self._improve_policy(value_unit)
-            taught = self.guidance.teach(self, frame)
+            taught = self.guidance.teach(self._current_update(), frame)
         imitation = {f"stile/{name}": value for name, value in self.imitation.metrics.items()}
         for name, value in (imitation | {"stile/nu": self.current_nu} | taught).items():
             self.logger.record(name, value)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3 import PPO
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_vr.fast.units import standardised
 from sb3_vr.stile import thresholds
 from sb3_vr.stile.raw_view import RawView
+from sb3_vr.stile.update import PolicyUpdate
 
 Lesson = tuple[Any, Any]  # a raw observation, and an action as the env takes it
 
@@ -29,11 +28,14 @@ class Cloner:
         self._rng = rng
         self._optimizer: torch.optim.Adam | None = None
 
-    def teach(self, model: PPO, sets: Sequence[Sequence[Lesson]], steps: int, frame: np.ndarray | None) -> float:
+    def teach(
+        self, update: PolicyUpdate, sets: Sequence[Sequence[Lesson]], steps: int, frame: np.ndarray | None
+    ) -> float:
         """Each set counts alike, so a short path weighs more for each step than a long one. Returns the mean loss.
 
         :param frame: that of the policy's inputs, while it is in standard units
         """
+        model = update.model
         policy, group = model.policy, model.policy.optimizer.param_groups[0]
         params = [p for each in policy.optimizer.param_groups for p in each["params"] if p.requires_grad]
         if self._optimizer is None or list(map(id, self._optimizer.param_groups[0]["params"])) != list(map(id, params)):
@@ -51,17 +53,13 @@ class Cloner:
             taken = np.array(actions)
             if isinstance(model.action_space, spaces.Box):
                 taken = (policy.scale_action(taken) if policy.squash_output else taken).reshape(len(taken), -1)
-            chosen = torch.as_tensor(taken, device=model.device)
-            chosen = chosen.long().flatten() if isinstance(model.action_space, spaces.Discrete) else chosen.float()
-            inputs = obs_as_tensor(view.for_policy(stacked(observations)), model.device)
+            inputs = view.for_policy(stacked(observations))
             inputs = inputs if frame is None else standardised(model.observation_space, inputs, frame)
-            _, log_probs, entropy = policy.evaluate_actions(inputs, chosen)
-            loss = -log_probs.mean()
-            self._optimizer.zero_grad()
-            (loss if entropy is None else loss - thresholds.CLONING_ENTROPY * entropy.mean()).backward()
+            for param in params:
+                param.grad = None
+            losses.append(update.likelihood_gradient(inputs, taken, thresholds.CLONING_ENTROPY))
             if torch.nn.utils.clip_grad_norm_(params, model.max_grad_norm).isfinite():
                 self._optimizer.step()
-            losses.append(loss.item())
         for param, gradient in zip(params, gradients, strict=True):
             param.grad = gradient
         return float(np.mean(losses))

@@ -122,6 +122,8 @@ class DensePolicyUpdate(PolicyUpdate):
         self._stepper = FusedStepper(list(policy.parameters()), policy.optimizer)
         gradients = dict(zip(self._stepper.params, self._stepper.views, strict=True))
         self._actor, self._critic = (DenseNet(layers, gradients) for layers in _layers(policy))
+        critic = {param for layer in _layers(policy)[1] for param in layer.parameters()}
+        self._actor_gradients = [(param, view) for param, view in gradients.items() if param not in critic]
         self._head = _HEADS[_distribution(policy)](policy, gradients, self._actor)
         self._read: Any = row_reader(policy)
         self._action_shape = (-1, *(model.action_space.shape or ()))
@@ -150,6 +152,13 @@ class DensePolicyUpdate(PolicyUpdate):
             values,
             torch.from_numpy(log_probs),
         )
+
+    def likelihood_gradient(self, observations: Any, actions: np.ndarray, entropy_weight: float) -> float:
+        log_probs, _ = self._head.evaluate(self._actor.forward(self._read(observations)), as_rows(actions))
+        self._actor.backward(self._head.backward(np.full_like(log_probs, -1 / len(actions)), -entropy_weight))
+        for param, gradient in self._actor_gradients:
+            param.grad = gradient
+        return -float(log_probs.mean())
 
     def _noises(self, batches: list[slice], differentiate: Callable[[slice], float]) -> Iterable[Tensor | None]:
         """For SVRGAdam: each minibatch's gradient at the epoch's first weights, less their mean."""

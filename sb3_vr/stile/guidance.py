@@ -17,6 +17,7 @@ from sb3_vr.stile.exploration import Exploration
 from sb3_vr.stile.imitation import Feedback
 from sb3_vr.stile.rollout_log import RolloutLog
 from sb3_vr.stile.units import fit_first_layers
+from sb3_vr.stile.update import PolicyUpdate
 
 VERSION = 1
 
@@ -100,8 +101,9 @@ class Guidance:
             None,
         )
 
-    def teach(self, model: Any, frame: np.ndarray | None) -> dict[str, float]:
+    def teach(self, update: PolicyUpdate, frame: np.ndarray | None) -> dict[str, float]:
         """Clone what there is to clone. Returns figures for the log."""
+        model = update.model
         figures: dict[str, float] = {}
         steps = model.rollout_buffer.rewards.size / thresholds.STEPS_PER_CLONING_STEP * (model.nu != 0)
         if self.exploration is not None and self.exploration.explorer.sparse:
@@ -109,14 +111,14 @@ class Guidance:
             figures |= {f"restart/{name}": value for name, value in explorer.figures().items()}
             if explorer.lessons and self.exploration.leads:
                 figures["stile/cloning_loss"] = self._cloner.teach(
-                    model, list(explorer.lessons.values()), math.ceil(steps), frame
+                    update, list(explorer.lessons.values()), math.ceil(steps), frame
                 )
         if self.demonstrations.episodes:
             scores = [episode["r"] for episode in model.ep_info_buffer or ()] or model.imitation.recent_returns()
             ahead, lead = self.demonstrations.still_ahead(scores)
             figures["stile/demonstrations"] = len(ahead)
             if ahead and steps:
-                figures["stile/demonstration_loss"] = self._cloner.teach(model, ahead, math.ceil(steps * lead), frame)
+                figures["stile/demonstration_loss"] = self._cloner.teach(update, ahead, math.ceil(steps * lead), frame)
         return figures
 
     def to_text(self) -> str | None:

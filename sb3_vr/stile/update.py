@@ -1,6 +1,8 @@
 """STILE's policy update through autograd. It serves every policy, buffer and optimizer."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,28 @@ from sb3_vr.svrg.rule import NonFiniteGradientError
 
 def _standardised(advantages: Tensor) -> Tensor:
     return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+
+def _may_fuse(optimizer: Any) -> bool:
+    """Whether this is Adam on the CPU, with the choice of kernel left to torch, whose choice there is the slowest."""
+    return type(optimizer) is torch.optim.Adam and all(
+        group["fused"] is group["foreach"] is None
+        and not (group["differentiable"] or group["capturable"])
+        and all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in group["params"])
+        for group in optimizer.param_groups
+    )
+
+
+@contextmanager
+def _fused(optimizer: Any) -> Iterator[None]:
+    """For one step only, so that files stay as stock PPO writes them."""
+    for group in optimizer.param_groups:
+        group["fused"] = True
+    try:
+        yield
+    finally:
+        for group in optimizer.param_groups:
+            group["fused"] = None
 
 
 class PolicyUpdate:
@@ -45,7 +69,7 @@ class PolicyUpdate:
         """Each minibatch's figures, by their logger names, and whether ``target_kl`` cut the epoch short."""
         model = self.model
         figures: dict[str, list[Tensor]] = defaultdict(list)
-        stopped = False
+        stopped, fuses = False, model.backend != "torch" and _may_fuse(model.policy.optimizer)
         for batch in streams.get(model.batch_size):
             loss, batch_figures = self._loss(batch, streams.nu, clip_range, clip_range_vf)
             for name, value in batch_figures.items():
@@ -57,8 +81,22 @@ class PolicyUpdate:
             loss.backward()
             if not torch.nn.utils.clip_grad_norm_(model.policy.parameters(), model.max_grad_norm).isfinite():
                 raise NonFiniteGradientError
-            model.policy.optimizer.step()
+            with _fused(model.policy.optimizer) if fuses else nullcontext():
+                model.policy.optimizer.step()
         return {name: torch.stack(values).cpu().numpy() for name, values in figures.items()}, stopped
+
+    def likelihood_gradient(self, observations: Any, actions: np.ndarray, entropy_weight: float) -> float:
+        """Set the gradient of the actions' mean negative log-likelihood, less a bonus for entropy. Returns the former.
+
+        Each parameter's ``grad`` must be None before. The critic's own stay so.
+        """
+        model = self.model
+        chosen = torch.as_tensor(actions, device=model.device)
+        chosen = chosen.long().flatten() if isinstance(model.action_space, spaces.Discrete) else chosen.float()
+        _, log_probs, entropy = model.policy.evaluate_actions(obs_as_tensor(observations, model.device), chosen)
+        loss = -log_probs.mean()
+        (loss if entropy is None else loss - entropy_weight * entropy.mean()).backward()
+        return loss.item()
 
     def _loss(
         self, batch: Any, nu: float, clip_range: float, clip_range_vf: float | None

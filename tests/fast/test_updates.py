@@ -2,11 +2,14 @@
 
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from sb3_vr import STILE
+from sb3_vr.common.features import encode_states
 from sb3_vr.dqn import td
 from sb3_vr.fast.dense import DenseNet, NormalisedReLU, is_dense
 from sb3_vr.fast.stepper import FusedStepper, Stepper, make_stepper
@@ -87,3 +90,41 @@ def test_only_plain_adam_is_fused():
     assert type(make_stepper(params, torch.optim.Adam(params))) is FusedStepper
     for optimizer in (torch.optim.RMSprop(params), torch.optim.AdamW(params), torch.optim.Adam(params, amsgrad=True)):
         assert type(make_stepper(params, optimizer)) is Stepper
+
+
+@pytest.mark.parametrize("shape", [(1, 36, 36), (4, 84, 84), (13, 7, 3), (10, 10, 4)])
+def test_images_are_averaged_as_torch_pools_them(shape):
+    images = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
+    first = torch.tensor(images).float() if shape[0] < shape[2] else torch.tensor(images).float().permute(0, 3, 1, 2)
+    expected = torch.nn.functional.adaptive_avg_pool2d(first, [min(side, 10) for side in first.shape[2:]])
+    encoded = encode_states(gym.spaces.Box(0, 255, shape, np.uint8), images)
+    np.testing.assert_allclose(encoded, expected.flatten(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"), [("CartPole-v1", {}), ("Pendulum-v1", {}), ("Pendulum-v1", {"use_sde": True})]
+)
+def test_cloning_in_numpy_equals_autograd(env, settings):
+    weights = []
+    for backend in ("auto", "torch"):
+        model = STILE("MlpPolicy", env, n_steps=64, n_epochs=1, seed=0, backend=backend, device="cpu", **settings)
+        steps = np.random.default_rng(0).normal(size=(9, *model.observation_space.shape))
+        model.add_demonstrations([(steps, [model.action_space.sample() for _ in steps], np.full(9, 1e3))])
+        weights.append(torch.nn.utils.parameters_to_vector(model.learn(128).policy.parameters()))
+        assert model.logger.name_to_value["stile/demonstration_loss"] > 0
+    torch.testing.assert_close(*weights, atol=2e-4, rtol=1e-3)
+
+
+def test_large_products_on_several_threads_equal_those_on_one():
+    layers = [torch.nn.Linear(300, 300), torch.nn.ReLU(), torch.nn.Linear(300, 300)]
+    rows, results, before = torch.randn(64, 300).numpy(), [], torch.get_num_threads()
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            gradients = {param: torch.zeros_like(param) for layer in layers for param in layer.parameters()}
+            network = DenseNet(layers, gradients)
+            network.backward(network.forward(rows))
+            results.append(list(gradients.values()))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)

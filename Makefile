@@ -3,14 +3,17 @@ PYTHON ?= python3
 OLD_GYMNASIUM_TESTS := tests/envs tests/credit/test_rewards.py tests/stile/test_stile.py
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: train test lint test-main test-ray
+.PHONY: train docs test lint test-main test-ray
 
 train: .venv/zoo.installed
 	.venv/bin/sb3-vr train --algo svr_dqn --env Acrobot-v1 --seed 0 --progress --log-interval -2 \
 		--eval-freq 20000 --eval-episodes 20
 
+docs: .venv/all.installed
+	.venv/bin/mkdocs build --strict
+
 # Ray has no build for Python 3.10.
-test: lint test-main $(shell $(PYTHON) -c 'import sys; print("test-ray" * (sys.version_info >= (3, 11)))')
+test: lint docs test-main $(shell $(PYTHON) -c 'import sys; print("test-ray" * (sys.version_info >= (3, 11)))')
 
 lint: .venv/all.installed
 	.venv/bin/ruff check .
@@ -37,7 +40,7 @@ endef
 .venv/zoo.installed: pyproject.toml constraints.txt
 	$(call install,constraints.txt,zoo)
 
-MAIN_EXTRAS := zoo,mujoco,atari,dev
+MAIN_EXTRAS := zoo,mujoco,atari,dev,docs
 .venv/all.installed: pyproject.toml constraints.txt
 	$(call install,constraints.txt,$(MAIN_EXTRAS))
 

@@ -2,8 +2,8 @@
 
     python benchmarks/results_page.py [STUDY ...]
 
-A study's block lies between ``<!-- study NAME -->`` and ``<!-- end -->``; ``<!-- study NAME against ARM -->`` adds each
-arm's verdict against that one. The text around the blocks is not generated.
+A study's block lies between ``<!-- study NAME -->`` and ``<!-- end -->``. With ``costs`` after the name, its table also
+has the steps and time to the baseline's score. The text around the blocks is not generated.
 """
 
 import csv
@@ -22,7 +22,7 @@ from matplotlib.ticker import EngFormatter
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
-BLOCK = re.compile(r"(?P<marker><!-- study (?P<name>\S+)(?: against (?P<other>[^>]+))? -->).*?<!-- end -->", re.S)
+BLOCK = re.compile(r"(?P<marker><!-- study (?P<name>\S+)(?P<costs> costs)? -->).*?<!-- end -->", re.S)
 ALL = "All"
 
 
@@ -48,25 +48,29 @@ def ratio_text(figures: dict[str, Any], kind: str, prefix: str = "") -> str:
     return f"{value:.2f} [{low}, {high}]" + (f" ({len(envs) - len(left_out)} of {len(envs)})" if left_out else "")
 
 
-def table(summaries: list[dict[str, Any]]) -> str:
-    """The figures of the first summary, and the verdicts of each against its own baseline."""
-    rows = []
-    for env, task in summaries[0]["envs"].items():
+def table(summary: dict[str, Any], costs: bool) -> str:
+    rows, judged, kinds = [], verdicts(summary), ("steps", "seconds") * costs
+    for env, task in summary["envs"].items():
         for name, arm in task["arms"].items():
             final = "{} [{}, {}]".format(*(figure_text(arm["final"][key]) for key in ("value", "low", "high")))
             never = "never" if arm["steps_to_target"]["value"] is None else ""
-            ratios = [never or ratio_text(arm, kind) for kind in ("steps", "seconds")]
+            ratios = [never or ratio_text(arm, kind) for kind in kinds]
             rows.append((env, name, [str(len(arm["seeds"])), final, *ratios]))
-    for arm in summaries[0]["overall"]:
+    for arm in summary["overall"]:
         if len(arm["envs"]) > 1:
-            ratios = [ratio_text(arm, kind, "median_") for kind in ("steps", "seconds")]
-            rows.append((ALL, arm["arm"], ["", "", *ratios]))
-    header = ["Task", "Arm", "Seeds", "Final IQM", "Steps", "Time", *(f"Against {s['baseline']}" for s in summaries)]
-    lines, judged = [header, ["---"] * len(header)], list(map(verdicts, summaries))
+            rows.append((ALL, arm["arm"], ["", "", *(ratio_text(arm, kind, "median_") for kind in kinds)]))
+    header = ["Task", "Arm", "Seeds", "Final IQM", *["Steps", "Time"] * costs, f"Against {summary['baseline']}"]
+    lines = [header, ["---"] * len(header)]
     for index, (env, name, figures) in enumerate(rows):
         label = "" if index and rows[index - 1][0] == env else env.removeprefix("sb3_vr/")
-        lines.append([label, name, *figures, *(each.get((env, name), "") for each in judged)])
+        lines.append([label, name, *figures, judged.get((env, name), "")])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def origin(file: Path) -> str:
+    runs = [run for run in map(json.loads, file.read_bytes().splitlines()[1:]) if "versions" in run]
+    seeds, commits = [run["seed"] for run in runs], sorted({run["versions"].get("commit", "unknown") for run in runs})
+    return f"Study `{file.stem}`: seeds {min(seeds)} to {max(seeds)}, commit {' and '.join(commits)}"
 
 
 def plot(curves: Path, path: Path) -> None:
@@ -93,15 +97,14 @@ def plot(curves: Path, path: Path) -> None:
 
 
 def block(match: re.Match[str]) -> str:
-    name, other = match["name"], match["other"]
-    summaries = []
+    name = match["name"]
+    file = ROOT / "benchmarks" / "results" / f"{name}.jsonl"
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "sb3_vr", "report", str(ROOT / "benchmarks" / "results" / name), "-o", folder]
-        for flags in [["--baseline", other], []] if other else [[]]:
-            subprocess.run(command + flags, check=True, stdout=subprocess.DEVNULL)
-            summaries.insert(0, json.loads(Path(folder, "summary.json").read_text()))
+        subprocess.run([sys.executable, "-m", "sb3_vr", "report", file, "-o", folder], check=True, capture_output=True)
+        summary = json.loads(Path(folder, "summary.json").read_text())
         plot(Path(folder, "curves.csv"), PAGE.parent / "plots" / f"{name}.png")
-    return f"{match['marker']}\n![Learning curves](plots/{name}.png)\n\n{table(summaries)}\n<!-- end -->"
+    caption = f"{origin(file)}; [learning curves](plots/{name}.png)."
+    return f"{match['marker']}\n\n{table(summary, bool(match['costs']))}\n\n{caption}\n<!-- end -->"
 
 
 if __name__ == "__main__":

@@ -1,54 +1,43 @@
-"""STILE's synthesis: its time beside a stock PPO iteration, its growth with the store, and memory over a long run.
+"""How the time and memory of one stitching pass grow, when each of its sizes in turn is ten times the usual.
 
 python benchmarks/synthesis.py
 """
 
 import time
-from collections.abc import Callable
-from functools import partial
+import tracemalloc
 
 import numpy as np
-import psutil
-import torch
-from stable_baselines3 import PPO
 
-from sb3_vr import STILE
+from sb3_vr.common.trajectory import Trajectory
 from sb3_vr.stile.settings import ImitationSettings
 from sb3_vr.stile.stitcher import Stitcher
-from sb3_vr.stile.trajectories import TransitionStore
+
+USUAL = {"transitions": 4096, "observation values": 400, "horizon": 1000, "neighbours": 6, "paths": 10}
+_EPISODE_LENGTH, _FREEDOMS = 256, 4
 
 
-def seconds(function: Callable[[], object]) -> float:
+def cost(transitions: int, values: int, horizon: int, neighbours: int, paths: int) -> np.ndarray:
+    """Seconds and peak bytes, on random walks that come close to each other, as a simulator's episodes do."""
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(transitions // _EPISODE_LENGTH, _EPISODE_LENGTH + 1, _FREEDOMS)).cumsum(axis=1)
+    states = (np.sin(walks / 4) @ rng.normal(size=(_FREEDOMS, values))).astype(np.float32)
+    pool = [Trajectory(each, each[1:, :2], 1 + each[1:, 0] / 10, truncated=True) for each in states]
+    stitcher = Stitcher(ImitationSettings(threshold=values**0.5 / 3, n_neighbours=neighbours, n_elites=paths), rng)
     times = []
-    for _ in range(3):
+    for traced in (False, False, False, True):
+        if traced:
+            tracemalloc.start()
         began = time.process_time()
-        function()
+        assert stitcher.stitch(pool, np.copy, horizon, pool[0], 0.0, False)
         times.append(time.process_time() - began)
-    return min(times)
-
-
-def synthesis_seconds(model: STILE, transitions: int) -> float:
-    """At horizon 1,000, with the threshold that tuning has reached on those transitions."""
-    store = TransitionStore(transitions)
-    for trajectory in model.imitation.store.trajectories:
-        store.add(trajectory)
-    pool = list(store.trajectories)
-    stitcher = Stitcher(ImitationSettings(), np.random.default_rng(0))
-    best = max(pool, key=lambda trajectory: trajectory.total)
-    stitch = partial(stitcher.stitch, pool, model.imitation.states.standardise, 1000, best, 0.0, False)
-    for _ in range(5):
-        stitch()
-    return seconds(stitch)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return np.array([min(times), peak])
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    print("| Task | 2,048 transitions, share of a PPO iteration | 20,480 over 2,048 |\n|---|---|---|")
-    for env in ("Hopper-v5", "HalfCheetah-v5", "Ant-v5"):
-        iteration = seconds(partial(PPO("MlpPolicy", env, seed=0, device="cpu").learn, 2048))
-        stile = STILE("MlpPolicy", env, store_size=20_480, stitching=False, seed=0, device="cpu").learn(22_000)
-        small, large = (synthesis_seconds(stile, size) for size in (2048, 20_480))
-        print(f"| {env} | {small / iteration:.1%} | {large / small:.1f} |", flush=True)
-    stile = STILE("MlpPolicy", "HalfCheetah-v5", seed=0, device="cpu")
-    memory = [psutil.Process().memory_info().rss for _ in range(10) if stile.learn(20_480, reset_num_timesteps=False)]
-    print(f"\nMemory at 205k steps over that at 41k: {memory[-1] / memory[1]:.2f}")
+    usual = cost(*USUAL.values())
+    print(f"Usually {usual[0]:.2f} s and {usual[1] / 1e6:.0f} MB.\n\n| Ten times the | Time | Memory |\n|---|---|---|")
+    for name, size in USUAL.items():
+        seconds, memory = cost(*(USUAL | {name: 10 * size}).values()) / usual
+        print(f"| {size:,} {name} | {seconds:.1f}x | {memory:.1f}x |", flush=True)

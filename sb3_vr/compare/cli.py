@@ -14,6 +14,7 @@ from rich.console import Console
 
 from sb3_vr.common import checks
 from sb3_vr.compare.folder import StudyFolder
+from sb3_vr.compare.packing import unpack
 from sb3_vr.compare.study import Study, StudyError, as_list, parse_study, read_study_file
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
@@ -127,7 +128,10 @@ def _report(args: argparse.Namespace, console: Console) -> int:
     from sb3_vr.compare.reporting import write_report
 
     share = None if args.final_share is None else _checked(checks.number, "--final-share", args.final_share, 0, 1)
-    write_report(StudyFolder(args.folder), console, args.baseline, share, args.output)
+    folder = StudyFolder(args.folder)
+    if args.folder.is_file():
+        folder = unpack(args.folder, args.output or Path("runs", args.folder.stem))
+    write_report(folder, console, args.baseline, share, args.output)
     return 0
 
 
@@ -159,7 +163,7 @@ def report(argv: list[str]) -> int:
         prog="sb3-vr report", description="Rebuild the report of a study, finished or not."
     )
     add = parser.add_argument
-    add("folder", type=Path, help="the study's folder")
+    add("folder", type=Path, help="the study's folder, or its runs.jsonl, from which runs/NAME or -o is made")
     add("--baseline", metavar="ARM", help="compare with this arm, and not with the study's baseline")
     add("--final-share", metavar="SHARE", help="take as final score the mean over this last share of each curve")
     add("-o", "--output", type=Path, metavar="FOLDER", help="write the report here (default: the study's folder)")

@@ -18,7 +18,7 @@ from sb3_vr.compare.study import StudyError
 
 FORMAT = 1  # of results, failures and summaries
 PLAN_FORMAT = 2
-REPORT_FILES = ("report.html", "scores.csv", "curves.csv", "summary.json", "plots")
+REPORT_FILES = ("report.html", "scores.csv", "curves.csv", "summary.json", "runs.jsonl", "plots")
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9]([\w.+-]{0,58}\w)?", re.I | re.A)
 
 

@@ -14,7 +14,7 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from sb3_vr.compare import exports, plots, stats, wording
+from sb3_vr.compare import exports, packing, plots, stats, wording
 from sb3_vr.compare.analysis import Analysis, ArmOnEnv, analyse
 from sb3_vr.compare.folder import REPORT_FILES, StudyFolder, slug, write_whole
 from sb3_vr.compare.study import StudyError
@@ -37,6 +37,7 @@ def write_report(
     overall_plot, env_plots = plots.draw_all(analysis)
     files = {
         "summary.json": exports.summary_json(analysis),
+        "runs.jsonl": packing.pack(folder),
         "scores.csv": exports.scores_csv(analysis),
         "curves.csv": exports.curves_csv(analysis),
         "report.html": _page(analysis, folder.path.resolve().name, overall_plot, env_plots),

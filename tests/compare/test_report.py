@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_vr.compare import wording
+from sb3_vr.compare import packing, wording
 from sb3_vr.compare.analysis import analyse
 from sb3_vr.compare.cli import report
 from sb3_vr.compare.folder import StudyFolder
@@ -169,3 +169,28 @@ def test_a_users_files_of_the_same_names_are_kept(name, tmp_path):
     assert report([str(stored), "-o", str(tmp_path)]) == 2
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == mine
     assert [report([str(stored), "-o", str(tmp_path / "new")]) for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("saved", [bytes, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n") + b"\r\n"])
+def test_one_file_brings_back_the_whole_study(tmp_path, saved):
+    folder = made_up_study(tmp_path / "first", {("A", "old"): SLOW, ("A", "../new"): FAST})
+    cell = folder.read_plan().cells[0]
+    folder.result_file(cell, 0).unlink()
+    folder.save_failure(cell, 0, "It diverged.")
+    assert report([str(folder.path)]) == 0
+    file = tmp_path / "sent.jsonl"
+    file.write_bytes(saved((folder.path / "runs.jsonl").read_bytes()))
+    assert report([str(file), "-o", str(tmp_path / "second")]) == 0
+    for name in ("summary.json", "curves.csv", "runs.jsonl"):
+        assert (tmp_path / "second" / name).read_bytes() == (folder.path / name).read_bytes()
+    assert StudyFolder(tmp_path / "second").read_runs(cell).failed == {0: "It diverged."}
+
+
+def test_unpacking_refuses_another_file_and_a_folder_in_use(tmp_path, capsys):
+    folder = made_up_study(tmp_path / "first", {("A", "old"): SLOW})
+    file = tmp_path / "sent.jsonl"
+    file.write_bytes(packing.pack(made_up_study(tmp_path / "second", {("B", "old"): SLOW})))
+    before = packing.pack(folder)
+    assert report([str(file), "-o", str(folder.path)]) == 2 and packing.pack(folder) == before
+    assert report([str(folder.path / "study.json"), "-o", str(tmp_path / "third")]) == 2
+    assert "no runs.jsonl" in capsys.readouterr().err

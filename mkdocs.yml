@@ -1,6 +1,7 @@
 site_name: sb3_vr
 theme: {name: readthedocs, highlightjs: false}
 use_directory_urls: false  # so that site/index.html opens without a server
+exclude_docs: "*.py*"
 validation: {omitted_files: warn, anchors: warn}
 markdown_extensions: [pymdownx.superfences, {pymdownx.highlight: {noclasses: true}}]
 plugins:
@@ -10,7 +11,8 @@ plugins:
         python:
           options:
             docstring_style: sphinx
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options: {warnings: false}
+            extensions: [docs/default_values.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

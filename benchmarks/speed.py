@@ -109,6 +109,8 @@ def rate_rows(raw: dict[str, list[Round]], algorithm: str) -> list[list[str]]:
 
 def table(raw: dict[str, list[Round]], kind: str) -> str:
     header, *rows = cost_rows(raw) if kind == "costs" else goal_rows(raw) if kind == "goals" else rate_rows(raw, kind)
+    if not rows:
+        return "Not measured."
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 

@@ -44,16 +44,14 @@ class Goal(NamedTuple):
     tuned: dict[str, Any]  # for stock SB3 and SBX. Ours has no settings.
 
 
-def zoo_dqn(rate: float, size: int, period: int, updates: int, target: int, exploring: float, least: float) -> dict:
-    names = "learning_rate batch_size train_freq gradient_steps target_update_interval exploration_fraction"
-    values = rate, size, period, updates, target, exploring
-    return dict(zip(names.split(), values, strict=True), exploration_final_eps=least) | net(256, 256)
-
-
+ZOO_ACROBOT = net(256, 256) | {
+    "learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0, "gradient_steps": -1,
+    "target_update_interval": 250, "exploration_fraction": 0.12, "exploration_final_eps": 0.1,
+}  # fmt: skip
 GOALS = {
     "PPO: CartPole to 400": Goal("PPO", "CartPole-v1", 400, 50_000, net(64, 64)),
     "PPO: Hopper to 600": Goal("PPO", "Hopper-v5", 600, 200_000, net(64, 64)),
-    "DQN: Acrobot to -120": Goal("DQN", "Acrobot-v1", -120, 100_000, zoo_dqn(6.3e-4, 128, 4, -1, 250, 0.12, 0.1)),
+    "DQN: Acrobot to -120": Goal("DQN", "Acrobot-v1", -120, 100_000, ZOO_ACROBOT),
 }
 GOAL_ARMS = ("SB3", "SBX", "Ours")
 _RECENT_EPISODES = 10

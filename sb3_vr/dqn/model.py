@@ -19,6 +19,7 @@ from sb3_vr.common.signatures import arguments_of
 from sb3_vr.dqn import masks as stored_masks
 from sb3_vr.dqn.defaults import OFF, own_defaults, own_policy_kwargs
 from sb3_vr.dqn.learner import Job, QLearner
+from sb3_vr.dqn.networks import best_allowed
 from sb3_vr.dqn.returns import GapMarker, with_returns
 from sb3_vr.dqn.settings import RULES, OptimizerSetting, resolved_class
 from sb3_vr.dqn.units import ReplayUnits
@@ -260,28 +261,29 @@ class SVRDQN(FastModel, DQN):
             values = self.q_net(tensor).cpu().numpy()
         if not deterministic and np.random.rand() < self.exploration_rate:
             values = self.action_space.np_random.random(values.shape)
-        actions = np.where(np.reshape(action_masks, values.shape), values, -np.inf).argmax(axis=1)
+        actions = best_allowed(values, action_masks)
         return actions if is_batch else actions.squeeze(0), state
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """DQN's ε-greedy action, without the checks that ``predict`` makes on a stranger's observations."""
-        if self.use_masking:
-            with replaced(
-                self, "exploration_rate", 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
-            ):
-                actions = self.predict(self._last_obs, action_masks=self._current_masks())[0]
-            return actions, actions
         unaltered = type(self).predict is SVRDQN.predict and DQN.predict is _PREDICT
         stock = self._engine is not None and unaltered and "predict" not in vars(self)
-        greedy = stock and self.num_timesteps >= learning_starts and self._engine.update.greedy()
-        if not greedy:
+        warming_up = self.num_timesteps < learning_starts
+        greedy = stock and not warming_up and self._engine.update.greedy()
+        allowed = self._current_masks() if self.use_masking else None
+        if not greedy and allowed is None:
             return super()._sample_action(learning_starts, action_noise, n_envs)
-        if np.random.rand() < self.exploration_rate:
+        if not greedy:
+            with replaced(self, "exploration_rate", 1.0 if warming_up else self.exploration_rate):
+                actions = self.predict(self._last_obs, action_masks=allowed)[0]
+        elif np.random.rand() >= self.exploration_rate:
+            actions = greedy(self._last_obs, allowed)
+        elif allowed is None:
             actions = np.array([self.action_space.sample() for _ in range(n_envs)])
         else:
-            actions = greedy(self._last_obs)
+            actions = best_allowed(self.action_space.np_random.random(allowed.shape), allowed)
         return actions, actions
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:

@@ -15,6 +15,10 @@ from sb3_vr.fast.rows import RowReader, as_rows, row_reader, space_reader
 from sb3_vr.hosts import pytorch, sb3
 
 
+def best_allowed(values: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    return np.where(np.reshape(masks, values.shape), values, -np.inf).argmax(axis=1)
+
+
 class AutogradQ:
     """:param gradients: where ``backward`` writes the gradient of each trainable parameter"""
 
@@ -34,8 +38,10 @@ class AutogradQ:
         return self.module(observations)
 
     @torch.no_grad()
-    def greedy(self, observations: Any) -> np.ndarray:
+    def greedy(self, observations: Any, masks: np.ndarray | None = None) -> np.ndarray:
         self.set_training_mode(False)
+        if masks is not None:
+            return best_allowed(self.module(obs_as_tensor(observations, self._device)).cpu().numpy(), masks)
         return sb3.greedy_actions(self.module, obs_as_tensor(observations, self._device)).cpu().numpy()
 
     def forward(self, observations: Any) -> Tensor:
@@ -64,8 +70,9 @@ class DenseQ(AutogradQ):
 
     values = forward
 
-    def greedy(self, observations: Any) -> np.ndarray:
-        return self._net.forward(self._read(observations)).argmax(axis=1)
+    def greedy(self, observations: Any, masks: np.ndarray | None = None) -> np.ndarray:
+        values = self._net.forward(self._read(observations))
+        return values.argmax(axis=1) if masks is None else best_allowed(values, masks)
 
     def backward(self, delta: Tensor) -> None:
         self._net.backward(delta.numpy())

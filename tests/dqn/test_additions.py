@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from sb3_contrib.common.envs import InvalidActionEnvDiscrete
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -202,3 +203,16 @@ def test_masks_that_are_unused_missing_or_cannot_be_kept(caplog):
         SVRDQN("MlpPolicy", Strict(), replay_buffer_class=type("Own", (ReplayBuffer,), {}), **SMALL).learn(
             8, use_masking=True
         )
+
+
+def test_masked_acting_is_the_same_on_the_fast_path():
+    actions = []
+    for backend in ("auto", "torch"):
+        env = InvalidActionEnvDiscrete(dim=8, n_invalid_actions=4)
+        settings = {"learning_starts": 32, "learning_rate": 0.0, "exploration_final_eps": 0.3, "buffer_size": 256}
+        model = SVRDQN(
+            "MlpPolicy", env, use_masking=True, double_q=False, correction=0, backend=backend, seed=0, **settings
+        )
+        env.action_space.seed(0)
+        actions.append(model.learn(64).replay_buffer.actions)
+    np.testing.assert_array_equal(*actions)

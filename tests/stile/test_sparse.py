@@ -133,7 +133,7 @@ def test_demonstrations_are_imitated_saved_and_dropped_once_beaten(tmp_path):
     model = STILE.load(tmp_path / "model", Lock(), device="cpu").learn(1500)
     assert score(model, Lock()) == 1 and model.logger.name_to_value["stile/demonstrations"] == 1
     model.ep_info_buffer.extend([{"r": 1.0, "l": 14}] * 20)
-    assert model.guidance.teach(model, None) == {"stile/demonstrations": 0}
+    assert model.guidance.teach(model._current_update(), None) == {"stile/demonstrations": 0}
 
 
 def test_cloning_eases_off_as_the_agent_catches_up():

@@ -15,7 +15,7 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor
 
 from sb3_vr.dqn import masks, td
-from sb3_vr.dqn.updates import FastUpdate, Rows, TorchUpdate, split, why_not_fast
+from sb3_vr.dqn.updates import FastUpdate, Rows, TorchUpdate, decay_weights, split, why_not_fast
 from sb3_vr.fast.cuda_graph import ReplayedCall
 from sb3_vr.fast.units import standardised
 from sb3_vr.svrg.buffers import bystander, draws_any_number
@@ -103,7 +103,7 @@ class QLearner:
                 weights.append(rows.weights)
                 self.update.measure()
                 if job.weight_decay:
-                    self.update.decay(job.weight_decay)
+                    decay_weights(self.update.optimizer, job.weight_decay)
         except BaseException:
             self._block.clear()
             raise

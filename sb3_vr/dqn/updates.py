@@ -41,6 +41,15 @@ class Rows(NamedTuple):
         return Rows(*(map_fields(lambda tensor: tensor[indices], field) for field in self))
 
 
+@torch.no_grad()
+def decay_weights(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    """As AdamW does."""
+    for group in optimizer.param_groups:
+        for param in group["params"]:
+            if param.requires_grad:
+                param.mul_(1 - rate * float(group["lr"]))
+
+
 def why_not_fast(model: Any) -> str | None:
     policy = model.policy
     if BACKEND("backend", model.backend) == "torch":
@@ -85,13 +94,6 @@ class TorchUpdate:
 
     def finish(self) -> None:
         """Call after a run of steps."""
-
-    @torch.no_grad()
-    def decay(self, rate: float) -> None:
-        for group in self.optimizer.param_groups:
-            for param in group["params"]:
-                if param.requires_grad:
-                    param.mul_(1 - rate * float(group["lr"]))
 
     @torch.no_grad()
     def target_values(self, observations: Any) -> Tensor:

@@ -41,8 +41,10 @@ def check_host(config: AlgorithmConfig, learner: type, own: Collection[str], sto
     checks.known_settings(name, [key for key in extra if difflib.get_close_matches(key, own, cutoff=0.8)], own)
 
 
-def on_learners(learner_group: Any, call: Callable[[Any], None]) -> None:
+def on_learners(learner_group: Any, call: Callable[[Any], Any]) -> list[Any]:
     """Call every learner, and raise their errors, which RLlib would return as values."""
-    for result in learner_group.foreach_learner(call):
+    results = list(learner_group.foreach_learner(call))
+    for result in results:
         if not result.ok:
             raise result.get()
+    return [result.get() for result in results]

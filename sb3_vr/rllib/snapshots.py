@@ -47,7 +47,7 @@ class SnapshotSchedule:
         self._updates = 0
         # The counts of updates and of collected transitions, at the first snapshot and at the latest.
         self._first = self._latest = (0, 0)
-        self._scale = 1.0
+        self._scale, self._corrects = 1.0, False
 
     def before_minibatch(self, buffer: Any, arguments: dict[str, Any]) -> None:
         """:param arguments: those with which RLlib is about to call ``buffer.sample``"""
@@ -60,9 +60,11 @@ class SnapshotSchedule:
         if not self._updates or age >= self._settings.snapshot_every or new_rows > allowed_rows:
             updates, rows = np.subtract(now, self._first)
             lifetime = min(self._settings.snapshot_every, 1 + allowed_rows * updates / rows if rows else np.inf)
-            self._take_snapshot(buffer, arguments, lifetime)
+            self._corrects = all(on_learners(self._learner_group, lambda learner: learner.wants_snapshot()))
+            if self._corrects:
+                self._take_snapshot(buffer, arguments, lifetime)
             self._latest = now
-        elif scale != self._scale:
+        elif self._corrects and scale != self._scale:
             # One new smallest TD error shrinks every weight at once, often by half or more.
             factor = scale / self._scale
             on_learners(self._learner_group, lambda learner: learner.rescale_mean_gradient(factor))

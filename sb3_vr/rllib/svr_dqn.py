@@ -10,6 +10,7 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
+from sb3_vr.dqn.settings import RULES
 from sb3_vr.hosts import rllib
 from sb3_vr.hosts.patching import replaced
 from sb3_vr.rllib import configs
@@ -19,15 +20,19 @@ from sb3_vr.rllib.svr_dqn_learner import SVRDQNLearner
 from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.svrg.snapshot_size import check_snapshot_size, row_cost
 
-_SETTINGS = [*SVRGSettings.names(), "inner_batch_size"]
+_ADDITIONS = ["advantage_learning", "weight_decay"]
+_SETTINGS = [*SVRGSettings.names(), "inner_batch_size", *_ADDITIONS]
 
 
 @public("sb3_vr.rllib")
 class SVRDQNConfig(DQNConfig):
-    """``DQNConfig``, whose ``training()`` also takes the SVRG settings of :class:`sb3_vr.SVRDQN`.
+    """``DQNConfig``, whose ``training()`` also takes these settings of :class:`sb3_vr.SVRDQN`: those of SVRG,
+    ``advantage_learning`` and ``weight_decay``.
 
     :param algo_class: the algorithm that it builds; by default ours
     """
+
+    advantage_learning = weight_decay = 0.0  # on the class, so that a checkpoint's config may lack them
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or SVRDQN)
@@ -46,6 +51,8 @@ class SVRDQNConfig(DQNConfig):
         super().validate()
         settings = SVRGSettings.of(self)
         inner_batch_size = checks.integer("inner_batch_size", self.inner_batch_size)
+        for name in _ADDITIONS:
+            RULES[name](name, getattr(self, name))
         if self.torch_compile_learner and self.torch_compile_learner_what_to_compile == "complete_update":
             raise ValueError("SVRDQN's update cannot be compiled whole: leave out torch_compile_learner.")
         if settings.rule == "default":

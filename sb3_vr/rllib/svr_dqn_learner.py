@@ -1,6 +1,7 @@
 """SVRDQN's updates. The loss is always RLlib's own, so all its options, and a subclass's loss, are served."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import tree
+from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
@@ -16,6 +18,8 @@ from torch import Tensor
 from sb3_vr.common import checks
 from sb3_vr.common.names import public
 from sb3_vr.common.randomness import torch_streams_kept
+from sb3_vr.dqn import td
+from sb3_vr.dqn.updates import decay_weights
 from sb3_vr.hosts.patching import replaced
 from sb3_vr.hosts.rllib import OpenDQNLearner
 from sb3_vr.svrg.optimizer import SVRGOptimizer, flatten, unflatten
@@ -40,6 +44,7 @@ class SVRDQNLearner(OpenDQNLearner):
 
     config: Any
     _snapshot: Any = None
+    _corrects = True
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         if module_id != DEFAULT_MODULE_ID:  # a helper beside the Q-network, such as a curiosity model
@@ -51,6 +56,11 @@ class SVRDQNLearner(OpenDQNLearner):
         self._unlogged = _Unlogged()
         self._inner_rng = np.random.default_rng(None if config.seed is None else [config.seed, self.place_in_group])
         self.register_optimizer(module_id=module_id, optimizer=self._svrg, params=params, lr_or_lr_schedule=config.lr)
+
+    def wants_snapshot(self) -> bool:
+        """Call when one is due. All learners measure the same gradients, and so give the same answer."""
+        self._corrects = self._svrg.pauses.review(self._svrg.variance, self._svrg.settings)
+        return self._corrects
 
     def begin_snapshot(self, shared_error: float) -> None:
         """Keep the current weights. :meth:`add_to_snapshot` then gives them their mean gradient."""
@@ -77,6 +87,7 @@ class SVRDQNLearner(OpenDQNLearner):
 
     def _noise(self, batch: Any, batches: int) -> Tensor:
         """The gradient at the snapshot, over all learners' rows, less the mean gradient, which it then joins."""
+        batch = self._with_action_gaps(self._snapshot, batch)
         # The generators are rewound, so the live module goes on to draw the same dropout.
         with replaced(self, "metrics", self._unlogged), torch_streams_kept(self._mean_gradient.device):
             loss: Any = self.compute_loss_for_module(
@@ -93,19 +104,40 @@ class SVRDQNLearner(OpenDQNLearner):
         self._batches_in_mean += batches
         return take_noise(gradient, self._mean_gradient, batches / self._batches_in_mean)
 
+    @torch.no_grad()
+    def _with_action_gaps(self, module: Any, rows: Any) -> Any:
+        """Advantage learning adds to each target. By way of the reward, it reaches whichever loss is in use."""
+        if not (share := float(self.config.advantage_learning)):
+            return rows
+        rewards, values = rows[Columns.REWARDS], module.forward_target(dict(rows))[QF_PREDS].flatten(end_dim=-2)
+        gaps = td.action_gaps(values, values, rows[Columns.ACTIONS].reshape(-1, 1), limit=1.0)
+        return dict(rows) | {Columns.REWARDS: rewards + share * gaps.view_as(rewards)}
+
     def update_on(self, batch: Any, **kwargs: Any) -> Any:
+        rows = batch[DEFAULT_MODULE_ID]
+        batch = dict(batch) | {
+            DEFAULT_MODULE_ID: self._with_action_gaps(self.module[DEFAULT_MODULE_ID].unwrapped(), rows)
+        }
         if self._svrg.settings.rule == "thesis":
-            return self._thesis_update(batch)
+            result = self._thesis_update(batch)
+        else:
+            self._svrg.host_step = self._step_for(rows)
+            result = super().update_on(batch, **kwargs)
+            self._svrg.pauses.count(1, self._svrg.variance)
+        if rate := float(self.config.weight_decay):
+            decay_weights(self._svrg, rate)
+        return result
+
+    def _step_for(self, rows: Any) -> Callable[[SVRGOptimizer], None]:
         if self._snapshot is None:
             raise RuntimeError(
                 "This learner has no snapshot, since only sb3_vr.rllib.SVRDQN draws the rows for one. Use "
                 "SVRDQNConfig().build_algo(), or give Tune the class SVRDQN in place of 'DQN'."
             )
-        noise = dict(
-            zip(self._trained, unflatten(self._noise(batch[DEFAULT_MODULE_ID], 1), self._trained), strict=True)
-        )
-        self._svrg.host_step = lambda optimizer: optimizer.corrected_step(noise, self._clip_factor)
-        return super().update_on(batch, **kwargs)
+        if not self._corrects:
+            return SVRGOptimizer.plain_step
+        noise = dict(zip(self._trained, unflatten(self._noise(rows, 1), self._trained), strict=True))
+        return lambda optimizer: optimizer.corrected_step(noise, self._clip_factor)
 
     def postprocess_gradients(self, gradients_dict: Any) -> Any:
         """RLlib's clipping, and what it multiplied the gradient by, so that the noise can shrink alike."""
@@ -140,4 +172,5 @@ class SVRDQNLearner(OpenDQNLearner):
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        self.metrics.log_dict(self._svrg.variance.read(), key=DEFAULT_MODULE_ID, window=1)
+        figures = self._svrg.variance.read() | {"svrg_paused": int(not self._corrects)}
+        self.metrics.log_dict(figures, key=DEFAULT_MODULE_ID, window=1)

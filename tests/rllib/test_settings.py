@@ -50,6 +50,7 @@ def test_settings_survive_copies_dicts_and_search_spaces():
         (lambda: small_ppo().update_from_dict({"stiching": False}), "Did you mean 'stitching'"),
         (lambda: small_dqn(snapshot_size=16), "no larger than batch_size=16"),
         (lambda: small_dqn(correction=2), "correction=2 is not valid"),
+        (lambda: small_dqn(advantage_learning=1), "advantage_learning=1 is not valid"),
         (lambda: small_dqn(rule="thesis"), "inner_batch_size=32 exceeds"),
         (lambda: small_ppo(stitching="false"), "without quotes"),
         (lambda: small_ppo().multi_agent(policies={"a", "b"}), "single agent"),

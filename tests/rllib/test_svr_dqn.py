@@ -9,6 +9,7 @@ from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 from sb3_vr.rllib import SVRDQNConfig
 from sb3_vr.rllib.snapshots import SnapshotSchedule
+from sb3_vr.svrg import pauses
 from tests.rllib.configs import MODULE, assert_same, learner_of, record_batches, small_dqn, train, weights_of
 
 DRAW = {"num_items": 16, "n_step": 1, "gamma": 0.99, "beta": 0.4, "sample_episodes": True}
@@ -147,6 +148,43 @@ def test_one_update_by_hand(build, clip_by):
     assert max(weights) > 0 and factor.min() < 1
 
 
+def test_advantage_learning_and_weight_decay_by_hand(build):
+    algo = build(small_dqn(advantage_learning=0.5, weight_decay=2, grad_clip=None, lr=0.01, correction=1))
+    train(algo, 2)
+    learner, batches = learner_of(algo), record_batches(algo)
+    for _, target in learner.module[MODULE].get_target_network_pairs():  # so that it is not the snapshot's
+        for param in target.parameters():
+            param.data *= 1.5
+    live, snapshot = copy.deepcopy(learner.module[MODULE]), copy.deepcopy(learner._snapshot)
+    mean, seen = learner._mean_gradient.clone(), []
+    learner._svrg._adam_step = lambda gradients, lift: seen.extend(part.ravel() for part in gradients.values())
+    algo.learner_group.update(episodes=algo.local_replay_buffer.sample(**DRAW))
+
+    def gradient(module, rows):
+        values = module.forward_target({"obs": rows["obs"]})["qf_preds"].tolist()
+        gaps = [max(each[action] - max(each), -1) for each, action in zip(values, rows["actions"], strict=True)]
+        assert min(gaps) < -0.001
+        return literal_gradient(module, rows | {"rewards": rows["rewards"] + 0.5 * torch.tensor(gaps)})
+
+    expected = gradient(live, batches[-1]) - gradient(snapshot, batches[-1]) + mean
+    torch.testing.assert_close(torch.cat(seen), expected, atol=1e-6, rtol=1e-3)
+    for before, after in zip(live.parameters(), learner.module[MODULE].parameters(), strict=True):
+        torch.testing.assert_close(after, before * (0.98 if before.requires_grad else 1))
+
+
+def test_snapshots_that_remove_little_pause_and_are_tried_again(build, monkeypatch):
+    for name, value in {"LEAST_REMOVED": 1.1, "TRIAL": 8, "FIRST_PAUSE": 6}.items():
+        monkeypatch.setattr(pauses, name, value)
+    algo = build(small_dqn(snapshot_every=4))
+    sizes = snapshot_sizes(algo)
+    assert 0 < train(algo, 2)["learners"][MODULE]["svrg_paused"] < 1
+    taken, weights = len(sizes), weights_of(learner_of(algo))
+    assert algo.train()["learners"][MODULE]["svrg_paused"] == 1
+    assert len(sizes) == taken and np.abs(weights_of(learner_of(algo)) - weights).max() > 1e-3
+    train(algo, 2)
+    assert len(sizes) > taken
+
+
 def snapshot_sizes(algo):
     """Filled with the rows behind each snapshot to come."""
     learner, sizes = learner_of(algo), []
@@ -192,10 +230,10 @@ LSTM = {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 8, "max_seq_le
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: small_dqn(num_atoms=5, n_step=3),
+        lambda: small_dqn(num_atoms=5, n_step=3, advantage_learning="5e-1"),
         lambda: small_dqn(double_q=False, dueling=False, td_error_loss_fn="mse", grad_clip=None, **UNIFORM),
         lambda: small_dqn(replay_buffer_config={"capacity": 100}, snapshot_every="4e0"),
-        lambda: small_dqn(**UNIFORM).rl_module(model_config=LSTM),
+        lambda: small_dqn(advantage_learning=0.5, **UNIFORM).rl_module(model_config=LSTM),
     ],
     ids=["distributional", "plain", "evicting", "recurrent"],
 )

@@ -10,3 +10,4 @@ arms:
   maskable ppo: {algo: maskable_stile, hyperparams: {nu: 0}}
   maskable_stile: {}
   svr_dqn: {hyperparams: {use_masking: true}}
+  svr_dqn redistributed: {algo: svr_dqn, wrappers: [RedistributeReward], hyperparams: {use_masking: true}}

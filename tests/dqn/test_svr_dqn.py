@@ -17,10 +17,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_vr import SVRDQN, MinAtarCNN, SVRGAdam
 from sb3_vr.svrg.rule import NonFiniteGradientError, SVRGSettings
+from tests.devices import DEVICES
 from tests.svrg.svrg_oracles import LiteralAdam, default_rule, thesis_rule
 from tests.toy_envs import DICT, IMAGE, Noise
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 SMALL = {"buffer_size": 2000, "learning_starts": 40, "batch_size": 8, "seed": 0}
 GRID = spaces.Box(0, 1, (10, 10, 4), bool)
 MINATAR = {"features_extractor_class": MinAtarCNN, "net_arch": []}

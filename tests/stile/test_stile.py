@@ -11,9 +11,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from sb3_vr import STILE, EpisodicReward, plot_distances
+from tests.devices import DEVICES
 from tests.toy_envs import DICT, IMAGE, VECTOR, Noise
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 SMALL = {"n_steps": 64, "batch_size": 32, "n_epochs": 2, "seed": 0, "device": "cpu"}
 
 

@@ -20,10 +20,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_vr import STILE, SVRDQN, SVRGAdam, use_svrg
 from sb3_vr.svrg import noise
 from sb3_vr.svrg.shadow import optimizers_of
+from tests.devices import DEVICES
 from tests.toy_envs import DICT, Noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:snapshot_size and snapshot_every")
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 class CountingSAC(SAC):

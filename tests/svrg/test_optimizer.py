@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from sb3_vr import SVRGAdam
 from sb3_vr.svrg import rule as svrg
 from sb3_vr.svrg.rule import NonFiniteGradientError
+from tests.devices import DEVICES
 from tests.svrg.svrg_oracles import LiteralAdam, default_rule, thesis_rule
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(256, 5))
 Y = X @ RNG.normal(size=5) + RNG.normal(size=256)
 ALL = np.arange(256)
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 def gradient(w, rows):

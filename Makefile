@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # RLlib pins the oldest gymnasium that we support, so its environment tests that too.
 OLD_GYMNASIUM_TESTS := tests/envs tests/credit/test_rewards.py tests/stile/test_stile.py
 export OMP_NUM_THREADS ?= 1
@@ -12,8 +12,7 @@ train: .venv/zoo.installed
 docs: .venv/all.installed
 	.venv/bin/mkdocs build --strict
 
-# Ray has no build for Python 3.10.
-test: lint docs test-main $(shell $(PYTHON) -c 'import sys; print("test-ray" * (sys.version_info >= (3, 11)))')
+test: lint docs test-main test-ray
 
 lint: .venv/all.installed
 	.venv/bin/ruff check .
@@ -26,24 +25,26 @@ test-main: .venv/all.installed
 
 # Two runs, since a process can join only one cluster.
 test-ray: .venv-ray/ray.installed
-	.venv-ray/bin/pytest -q tests/compare/test_ray.py $(OLD_GYMNASIUM_TESTS)
-	.venv-ray/bin/pytest -q tests/rllib
+	.venv-ray/bin/python -m pytest -q tests/compare/test_ray.py $(OLD_GYMNASIUM_TESTS)
+	.venv-ray/bin/python -m pytest -q tests/rllib
 
-# $(call install,CONSTRAINTS,EXTRAS). torch goes first, so that no other package's range picks its build.
-define install
-	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -c $(1) torch
-	$(@D)/bin/pip install -q -c $(1) -e '.[$(2)]'
-	touch $@
-endef
-
+# torch goes first, so that no other package's range picks its build.
 .venv/zoo.installed: pyproject.toml constraints.txt
-	$(call install,constraints.txt,zoo)
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -c constraints.txt torch
+	.venv/bin/pip install -q -c constraints.txt -e '.[zoo]'
+	touch $@
 
-MAIN_EXTRAS := zoo,mujoco,atari,dev,docs
-.venv/all.installed: pyproject.toml constraints.txt
-	$(call install,constraints.txt,$(MAIN_EXTRAS))
+# Box2D has no wheel. Its build needs swig, which an isolated build would not find.
+.venv/all.installed: .venv/zoo.installed
+	.venv/bin/pip install -q -c constraints.txt -e '.[zoo,mujoco,atari,dev,docs]'
+	PATH="$(CURDIR)/.venv/bin:$$PATH" CXXFLAGS="-O1 -g0" pip install -q --no-build-isolation box2d-py==2.3.8
+	touch $@
 
-RAY_EXTRAS := zoo,mujoco,ray,dev
-.venv-ray/ray.installed: pyproject.toml constraints-ray.txt
-	$(call install,constraints-ray.txt,$(RAY_EXTRAS))
+# It borrows torch and the rest from .venv, and holds only what differs.
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+.venv-ray/ray.installed: .venv/all.installed constraints-ray.txt
+	test -x .venv-ray/bin/pip || $(PYTHON) -m venv .venv-ray
+	.venv/bin/python $(SITE) > "$$(.venv-ray/bin/python $(SITE))/main.pth"
+	.venv-ray/bin/pip install -q -c constraints-ray.txt -e '.[zoo,mujoco,ray,dev]'
+	touch $@

@@ -71,7 +71,7 @@ def distributions_of(extras):
     return {name for name, _ in seen}
 
 
-SEARCH = "train --algo stile --env LunarLander-v3 -n 1000 -optimize --n-trials 1 --n-evaluations 1 --no-optim-plots"
+SEARCH = "train --algo stile --env CartPole-v1 -n 1000 -optimize --n-trials 1 --n-evaluations 1 --no-optim-plots"
 RESTART = "import gymnasium as gym; sb3_vr.STILE('MlpPolicy', sb3_vr.VisitedStateReset({}), n_steps=64).learn(128)"
 
 
@@ -96,8 +96,3 @@ def test_each_extra_serves_alone(extra, program, tmp_path):
         f"F.find_spec = lambda name, *rest: None if name in {absent} else find(name, *rest); import sb3_vr; "
     )
     assert python("-c", f"{hiding}print('begun'); {program}", cwd=tmp_path).startswith("begun")
-
-
-def test_the_zoo_extra_asks_for_no_box2d_where_it_has_no_build():
-    [box2d] = [each for each in map(Requirement, metadata.requires("sb3_vr")) if each.name == "box2d"]
-    assert not box2d.marker.evaluate({"extra": "zoo", "sys_platform": "linux", "platform_machine": "aarch64"})

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def _as_float(value: Any) -> float:
     value = read_number(value)
     try:
         return math.nan if isinstance(value, bool | np.bool_ | str) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return math.nan
 
 
@@ -69,9 +69,6 @@ def known_settings(owner: str, given: Iterable[str], known: Collection[str]) -> 
             raise TypeError(f"{owner} has no setting {name!r}. {hint}")
 
 
-SomeSettings = TypeVar("SomeSettings", bound="Settings")
-
-
 @dataclass(frozen=True)
 class Settings:
     """A method's settings, which each host keeps as attributes of its model or config."""
@@ -81,6 +78,6 @@ class Settings:
         return [field.name for field in fields(cls)]
 
     @classmethod
-    def of(cls: type[SomeSettings], owner: Any) -> SomeSettings:
+    def of(cls, owner: Any) -> Self:
         """Read from ``owner``'s attributes, and checked."""
         return cls(**{name: getattr(owner, name) for name in cls.names()})

@@ -21,7 +21,7 @@ def choices(space: spaces.Space) -> list[int]:
     return np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n).tolist()  # type: ignore[attr-defined]
 
 
-def require_masks(env: "VecEnv") -> None:
+def require_masks(env: VecEnv) -> None:
     if not env.has_attr(_METHOD):
         raise ValueError(
             "The env has no action_masks() method. Add one, wrap it in sb3_contrib's ActionMasker, or give "
@@ -29,7 +29,7 @@ def require_masks(env: "VecEnv") -> None:
         )
 
 
-def current_masks(env: "VecEnv") -> np.ndarray:
+def current_masks(env: VecEnv) -> np.ndarray:
     """(envs, choices) of bool."""
     masks, size = np.array(env.env_method(_METHOD), bool).reshape(env.num_envs, -1), sum(choices(env.action_space))
     if masks.shape[1] != size:
@@ -59,7 +59,7 @@ def note_unused_masks(model: Any, remedy: str) -> None:
 
 
 class _Masked:
-    def __init__(self, model: Any, env: "VecEnv") -> None:
+    def __init__(self, model: Any, env: VecEnv) -> None:
         self._model, self._env = model, env
 
     def __getattr__(self, name: str) -> Any:
@@ -69,7 +69,7 @@ class _Masked:
         return self._model.predict(*args, action_masks=current_masks(self._env), **kwargs)
 
 
-def heeding_masks(model: Any, env: "VecEnv") -> Any:
+def heeding_masks(model: Any, env: VecEnv) -> Any:
     """For a loop that knows no masks: ``model``, with those of ``env`` in each ``predict`` if it trains with masks."""
     takes_masks = _METHOD in inspect.signature(model.predict).parameters and getattr(model, "use_masking", True)
     return _Masked(model, env) if takes_masks and env.has_attr(_METHOD) else model

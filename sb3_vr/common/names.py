@@ -5,9 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, TypeVar
-
-Class = TypeVar("Class", bound=type)
+from typing import Any
 
 # Files of format 1 hold these names, and each opens as the one on the right.
 STORED_NAMES = {
@@ -23,7 +21,7 @@ STORED_NAMES = {
 }
 
 
-def public(package: str = "sb3_vr") -> Callable[[Class], Class]:
+def public[Class: type](package: str = "sb3_vr") -> Callable[[Class], Class]:
     """Have files name a class by the ``package`` that exports it, so that they outlive any move within it."""
 
     def rename(cls: Class) -> Class:

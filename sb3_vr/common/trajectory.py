@@ -30,7 +30,7 @@ class Trajectory:
     def total(self) -> float:
         return float(self.rewards.sum(dtype=np.float64))
 
-    def part(self, start: int, stop: int) -> "Trajectory":
+    def part(self, start: int, stop: int) -> Trajectory:
         """A copy of those steps, so that a kept part does not keep the whole alive."""
         last = stop >= len(self)
         return replace(
@@ -43,7 +43,7 @@ class Trajectory:
             truncated=self.truncated and last,
         )
 
-    def then(self, later: "Trajectory") -> "Trajectory":
+    def then(self, later: Trajectory) -> Trajectory:
         return replace(
             later,
             states=np.concatenate([self.states[:-1], later.states]),

@@ -61,10 +61,10 @@ class StepOverride:
 class LastInfo(dict):
     """An episode's last info, with a say in the score that a VecMonitor writes into it, in whatever process."""
 
-    def copy(self) -> "LastInfo":
+    def copy(self) -> LastInfo:
         return _rebuilt(type(self), self, vars(self))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "LastInfo":
+    def __deepcopy__(self, memo: dict[int, Any]) -> LastInfo:
         return _rebuilt(type(self), deepcopy(dict(self), memo), vars(self))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -32,7 +32,7 @@ class Ratio:
     resampled: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, arm: np.ndarray, baseline: np.ndarray, seeds: int) -> "Ratio":
+    def of(cls, arm: np.ndarray, baseline: np.ndarray, seeds: int) -> Ratio:
         """The first entries are the observed ones."""
         if not 0 < baseline[0] < math.inf:
             return cls()
@@ -41,7 +41,7 @@ class Ratio:
         return cls(stats.estimate(ratios[0], ratios[1:], seeds), ratios[1:])
 
     @classmethod
-    def median(cls, ratios: list["Ratio"], seeds: int) -> Estimate:
+    def median(cls, ratios: list[Ratio], seeds: int) -> Estimate:
         known = [each for each in ratios if each.resampled.size]
         if not known:
             return Estimate()
@@ -87,7 +87,7 @@ class ArmOnEnv:
         plain = self.column("grad_variance_plain")
         return _median(self.column("grad_variance_corrected") / np.where(plain > 0, plain, math.nan))
 
-    def compare_with(self, baseline: "ArmOnEnv", random_score: float) -> None:
+    def compare_with(self, baseline: ArmOnEnv, random_score: float) -> None:
         """The baseline goes first, against itself: it often reaches its final score long before its end."""
 
         seeds = min(len(self.seeds), len(baseline.seeds))
@@ -100,7 +100,8 @@ class ArmOnEnv:
             stats.estimate(each[0], each[1:], seeds) for each in self.needed
         )
         if baseline.needed[0][0] > 0:
-            self.steps_ratio, self.seconds_ratio = map(partial(Ratio.of, seeds=seeds), self.needed, baseline.needed)
+            ratio = partial(Ratio.of, seeds=seeds)
+            self.steps_ratio, self.seconds_ratio = map(ratio, self.needed, baseline.needed, strict=True)
         self.normalised = float(stats.normalised_score(self.final.value, baseline.final.value, random_score))
         if self is not baseline:
             self.comparison = _compare([(self, baseline)])

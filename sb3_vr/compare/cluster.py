@@ -93,9 +93,7 @@ class _NodeWatch:
             raise StudyError(f"{lack}. Add a node, or lower --cpus or --gpus; the same command continues.")
 
 
-def run_on_ray(
-    jobs: list[Job], address: str, workers: int | None, gpus: float, retries: int
-) -> Generator[News, None, None]:
+def run_on_ray(jobs: list[Job], address: str, workers: int | None, gpus: float, retries: int) -> Generator[News]:
     """Yield news about twice a second. Closing the generator disconnects, and Ray then ends our tasks.
 
     :param workers: the most runs at a time, or None for as many as the cluster holds
@@ -110,7 +108,7 @@ def run_on_ray(
         ray.shutdown()
 
 
-def _feed(jobs: list[Job], at_once: int, gpus: float, retries: int) -> Generator[News, None, None]:
+def _feed(jobs: list[Job], at_once: int, gpus: float, retries: int) -> Generator[News]:
     cpus = jobs[0].threads
     beside_us = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
     board: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=beside_us)(_Board).remote()

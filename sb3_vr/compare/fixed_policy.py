@@ -36,7 +36,7 @@ class FixedPolicy(BaseAlgorithm):
                 f"The policy returned {actions[0]!r}, which is no action of {self.action_space}."
             ) from error
 
-    def learn(self, total_timesteps: int, callback: Any = None, *_: Any, **__: Any) -> "FixedPolicy":
+    def learn(self, total_timesteps: int, callback: Any = None, *_: Any, **__: Any) -> FixedPolicy:
         callback = self._setup_learn(total_timesteps, callback)[1]
         callback.on_training_start(locals(), globals())
         for stride in range(1, _STRIDES + 1):

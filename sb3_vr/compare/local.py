@@ -43,7 +43,7 @@ def _work(pickled_job: bytes, pipe: connection.Connection, scratch: str) -> None
     pipe.send(training.run(cloudpickle.loads(pickled_job), pipe.send, scratch))
 
 
-def run_locally(jobs: list[Job], workers: int, retries: int) -> Generator[News, None, None]:
+def run_locally(jobs: list[Job], workers: int, retries: int) -> Generator[News]:
     """Yield news at least twice a second. Closing the generator kills the workers.
 
     :param retries: how often a run whose process died starts again
@@ -69,7 +69,7 @@ def run_locally(jobs: list[Job], workers: int, retries: int) -> Generator[News, 
                     try:
                         while pipe.poll():
                             news[index] = pipe.recv()
-                    except (EOFError, OSError):
+                    except EOFError, OSError:
                         alive = False
                     finished = isinstance(news.get(index), Outcome)
                     if alive and not finished:

@@ -55,7 +55,7 @@ def _holds_a_report_alone(folder: Path) -> bool:
     """Whether ``report -o`` wrote here. Another study's own report is not ours to replace."""
     try:
         keys = set(json.loads((folder / "summary.json").read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return False
     return keys == {"format", "baseline", "final_share", "overall", "envs"} and not (folder / "study.json").exists()
 

@@ -14,7 +14,7 @@ from sb3_vr.compare.jobs import Job, News, Outcome
 from sb3_vr.compare.progress import Display
 from sb3_vr.compare.study import Study, StudyError
 
-Backend = Callable[[list[Job]], Generator[News, None, None]]
+Backend = Callable[[list[Job]], Generator[News]]
 
 
 def run_study(
@@ -82,9 +82,7 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _train(
-    runs: list[tuple[Cell, int]], feed: Generator[News, None, None], folder: StudyFolder, console: Console
-) -> int:
+def _train(runs: list[tuple[Cell, int]], feed: Generator[News], folder: StudyFolder, console: Console) -> int:
     display, failures = Display(console, runs), 0
     with _deferred_signals() as signals, closing(feed), display.bars:
         for news in feed:

@@ -170,8 +170,8 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
 
 def normalised_score(agent: ArrayLike, baseline: ArrayLike, random: float) -> np.ndarray:
     """Equation 3.8 of Zhao's thesis: 0 is random play and 1 the baseline. NaN where those two are equal."""
-    gap = np.abs(np.subtract(baseline, random))
-    return np.subtract(agent, random) / np.where(gap > 0, gap, math.nan)
+    gap = np.abs(np.asarray(baseline) - random)
+    return (np.asarray(agent) - random) / np.where(gap > 0, gap, math.nan)
 
 
 def first_reached(curves: np.ndarray, target: ArrayLike, positions: np.ndarray) -> np.ndarray:

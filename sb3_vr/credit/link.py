@@ -47,7 +47,7 @@ class Link:
         return str, (arrays.to_text(self.model.state() | {"version": VERSION, "sizes": self.model.sizes}),)
 
     @classmethod
-    def of(cls, learner: Any, model: RewardModel) -> "Link":
+    def of(cls, learner: Any, model: RewardModel) -> Link:
         """The learner's own. If it has none, it takes ``model``, with whatever its file held."""
         link = vars(learner).get(ATTRIBUTE)
         if isinstance(link, Link) and link.model.sizes == model.sizes:

@@ -66,7 +66,7 @@ class RewardNetwork:
         with self.model.training():
             while self._allowance > 0:
                 chosen = self._rng.integers(len(spans), size=size)
-                inputs, counts = self._inputs([spans[index] for index in chosen])
+                inputs, counts = self._inputs([spans[index] for index in chosen.tolist()])
                 misses = self._payments(self.model.forward(inputs), counts, lengths[chosen]) - payments[chosen]
                 slopes = misses / (lengths[chosen] * lengths.mean() * spread**2 * size)
                 delta = np.zeros((len(inputs), 3))

@@ -75,7 +75,7 @@ class RedistributeReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         callers = find_callers()
         if not callers.scoring:
             self.stream.serve(callers.learner, self._column_in(callers.learner) if callers.learner else 0)
-            state, taken = map(encode_one, self._spaces, (observation, action))
+            state, taken = map(encode_one, self._spaces, (observation, action), strict=True)
             [reward] = self.stream.pay(taken, state, np.array([float(reward)]), [(terminated, truncated)], [info])
         return observation, reward, terminated, truncated, info
 

@@ -36,10 +36,10 @@ class TrueScoreInfo(LastInfo):
 class Account(StepOverride):
     """Follows one layer's reward: as it is paid, and as it would be with nothing withheld."""
 
-    inner: "Account | None" = None
+    inner: Account | None = None
     is_outermost = shows_true = ended = False
 
-    def open(self, inner: "Account | None", outer: gym.Env | None) -> None:
+    def open(self, inner: Account | None, outer: gym.Env | None) -> None:
         """Begin an episode. ``outer`` is the next layer up, if there is one."""
         self.inner, self.is_outermost = inner, outer is None
         self.shows_true = outer is not None and is_monitor(outer)

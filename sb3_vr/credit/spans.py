@@ -104,7 +104,7 @@ class SpanStore:
     def load(self, arrays: dict[str, np.ndarray]) -> None:
         if arrays:
             rows = np.split(arrays["rows"].copy(), np.cumsum(arrays["row_counts"])[:-1])
-            self.keep(list(map(Span, *(arrays[name].copy() for name in Span._fields[:-1]), rows)))
+            self.keep(list(map(Span, *(arrays[name].copy() for name in Span._fields[:-1]), rows, strict=True)))
 
 
 def _size(span: Span) -> int:

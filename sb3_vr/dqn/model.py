@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,6 @@ from sb3_vr.svrg.rule import INNER_BATCH_SIZE, SVRGSettings
 from sb3_vr.svrg.snapshot_size import check_snapshot_size
 from sb3_vr.svrg.svrg_adam import SVRGAdam
 
-SelfSVRDQN = TypeVar("SelfSVRDQN", bound="SVRDQN")
 _PREDICT = DQN.predict
 _UNITS = "units_state"
 
@@ -317,7 +316,7 @@ class SVRDQN(FastModel, DQN):
         self._log_backend(learner.update.path, learner.update.reason)
 
     def learn(
-        self: SelfSVRDQN,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 4,
@@ -325,7 +324,7 @@ class SVRDQN(FastModel, DQN):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
         use_masking: bool | None = None,
-    ) -> SelfSVRDQN:
+    ) -> Self:
         """As in DQN. ``use_masking`` changes the model's setting of that name."""
         self.use_masking = self.use_masking if use_masking is None else checks.flag("use_masking", use_masking)
         if not self.use_masking:
@@ -347,7 +346,7 @@ class SVRDQN(FastModel, DQN):
             super().save(path, exclude, include)
 
     @classmethod
-    def load(cls: type[SelfSVRDQN], path: Any, *args: Any, **kwargs: Any) -> SelfSVRDQN:  # type: ignore[override]
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
         model = super().load(path, *args, **kwargs)
         given = {*kwargs, *(kwargs.get("custom_objects") or ())}
         if isinstance(model.replay_buffer, NStepReplayBuffer):  # SB3 builds it from the saved arguments

@@ -23,7 +23,7 @@ def _train_freq(name: str, value: Any) -> Any:
 def resolved_class(name: str, value: Any) -> Any:
     try:
         resolved = pkgutil.resolve_name(value) if isinstance(value, str) else value
-    except (ImportError, AttributeError, ValueError):
+    except ImportError, AttributeError, ValueError:
         resolved = None
     if not callable(resolved):
         raise ValueError(f"{name}={value!r} is not valid: give a class or its full name, such as 'torch.optim.Adam'.")

@@ -34,10 +34,10 @@ class Rows(NamedTuple):
     targets: Tensor  # (n, 1)
     weights: Tensor  # (n, A): the taken action's share in the loss, zero for the others
 
-    def split(self, size: int) -> list["Rows"]:
+    def split(self, size: int) -> list[Rows]:
         return [Rows(*parts) for parts in zip(*(split(field, size) for field in self), strict=True)]
 
-    def take(self, indices: Tensor) -> "Rows":
+    def take(self, indices: Tensor) -> Rows:
         return Rows(*(map_fields(lambda tensor: tensor[indices], field) for field in self))
 
 

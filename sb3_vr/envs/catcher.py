@@ -67,7 +67,7 @@ class Catcher(Task):
         half = FIELD / 2
         return np.array([bar_x / half - 1, velocity / 40, (fruit_x - bar_x) / BAR_WIDTH, fruit_y / half - 1, lives - 2])
 
-    def _draw(self, pen: "ImageDraw") -> None:
+    def _draw(self, pen: ImageDraw) -> None:
         bar_x, _, x, y, lives = self.state
         pen.rectangle([bar_x - BAR_WIDTH / 2, FIELD - BAR_HEIGHT, bar_x + BAR_WIDTH / 2, FIELD], BLUE)
         pen.rounded_rectangle([x - FRUIT / 2, y - FRUIT / 2, x + FRUIT / 2, y + FRUIT / 2], 10, RED)

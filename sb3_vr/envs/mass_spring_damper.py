@@ -60,7 +60,7 @@ class MassSpringDamper(Task):
     def _observe(self) -> np.ndarray:
         return (self.state - (TARGET, 0.0)) / OBSERVATION_UNIT
 
-    def _draw(self, pen: "ImageDraw") -> None:
+    def _draw(self, pen: ImageDraw) -> None:
         mass, target = 340 + 240 * self.state[0], 340 + 240 * TARGET
         pen.line([(20, 40), (20, 170), (620, 170)], INK, 4)
         pen.line([(target, 50), (target, 200)], GREEN, 3)

@@ -68,7 +68,7 @@ class ShipSteering(Task):
             [2 * x / FIELD - 1, 2 * y / FIELD - 1, math.cos(error), 3 * math.sin(error), 3 * rate / MAX_TURN]
         )
 
-    def _draw(self, pen: "ImageDraw") -> None:
+    def _draw(self, pen: ImageDraw) -> None:
         def pixel(x: float, y: float) -> tuple[float, float]:
             return 23 + 3 * x, 473 - 3 * y
 

@@ -43,7 +43,7 @@ class Task(gym.Env, ABC):
         """The state, scaled for a network."""
 
     @abstractmethod
-    def _draw(self, pen: "ImageDraw") -> None:
+    def _draw(self, pen: ImageDraw) -> None:
         """Paint the state."""
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:

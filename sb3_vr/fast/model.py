@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 
@@ -12,8 +12,6 @@ from sb3_vr.common import checks, settings
 from sb3_vr.common.features import require_arrays
 from sb3_vr.common.masks import note_unused_masks
 from sb3_vr.fast.dense import one_blas_thread
-
-SomeModel = TypeVar("SomeModel", bound="FastModel")
 
 BACKEND = partial(checks.choice, options=("auto", "torch"))
 SWITCHED_OFF = "backend='torch'"
@@ -57,7 +55,7 @@ class FastModel(BaseAlgorithm):
             logging.getLogger("sb3_vr").info("%s runs on %s: %s.", type(self).__name__, path, reason)
 
     @classmethod
-    def load(cls: type[SomeModel], path: Any, *args: Any, **kwargs: Any) -> SomeModel:  # type: ignore[override]
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
         settings.check_load_overrides(cls, kwargs)
         return super().load(path, *args, **kwargs)
 

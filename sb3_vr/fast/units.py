@@ -141,9 +141,8 @@ class Units:
         if not len(self.frame):
             self._rows, self._extremes = Moments(rows.shape[1]), rows[[0, 0]]
         self._rows.update(rows)
-        self._extremes = np.array(
-            [np.minimum(self._extremes[0], rows.min(0)), np.maximum(self._extremes[1], rows.max(0))]
-        )
+        lowest, highest = np.minimum(self._extremes[0], rows.min(0)), np.maximum(self._extremes[1], rows.max(0))
+        self._extremes = np.array([lowest, highest])
         frame = frame_of(self._rows, np.abs(self._extremes - self._rows.mean).max(axis=0) / MOST_DEVIATIONS)
         if len(self.frame):
             _from_raw(layers, self.frame)

@@ -29,7 +29,7 @@ def _agrees(private: Callable[..., Any], public: Callable[..., Any], trial: Call
     try:
         with torch.no_grad():
             return torch.allclose(trial(private), trial(public), atol=1e-6)
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

@@ -12,7 +12,16 @@ from sb3_vr.hosts import pytorch
 
 _LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_vr")
 # Where the libraries' own decorators and type aliases come from.
-_DECORATORS = ("builtins", "collections", "contextlib", "functools", "types", "typing", "typing_extensions", "warnings")
+_DECORATORS = (
+    "builtins",
+    "collections",
+    "contextlib",
+    "functools",
+    "types",
+    "typing",
+    "typing_extensions",
+    "_py_warnings",
+)
 # These change in every run, and are read afresh wherever they count.
 _PASSING = (
     "training",
@@ -75,7 +84,7 @@ class Watch:
     def _same(self) -> bool:
         try:
             return self._tables == self._copies  # which asks for identity first
-        except (RuntimeError, ValueError):  # another tensor or array, whose equality has no truth value
+        except RuntimeError, ValueError:  # another tensor or array, whose equality has no truth value
             return False
 
     def holds(self) -> bool:

@@ -18,7 +18,7 @@ class Purpose(NamedTuple):
     gamma: float | None = None
 
     @classmethod
-    def of(cls, callers: Callers) -> "Purpose":
+    def of(cls, callers: Callers) -> Purpose:
         return cls(callers.learner is not None, callers.scoring, getattr(callers.learner, "gamma", None))
 
 

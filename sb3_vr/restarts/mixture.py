@@ -42,8 +42,8 @@ def weighted_index(weights: np.ndarray, rng: np.random.Generator) -> int:
 
 def column_scales(rows: np.ndarray) -> np.ndarray:
     """Each column's standard deviation, or 0 where it varies by no more than rounding."""
-    spread = rows.std(axis=0)
-    return np.where(spread > 1e-12 * np.maximum(1.0, np.abs(rows[0])), spread, 0.0)
+    spread, rounding = rows.std(axis=0), 1e-12 * np.maximum(1.0, np.abs(rows[0]))
+    return np.where(spread > rounding, spread, 0.0)
 
 
 @cache
@@ -61,7 +61,7 @@ def _fit_standardised(rows: np.ndarray, counts: np.ndarray, n_components: int, r
         return Mixture(np.ones(1), np.zeros((1, 0)), np.zeros((1, 0, 0)))
     gaussian_mixture, not_converged, thread_pools = _scikit_learn()
     model = gaussian_mixture(
-        min(n_components, len(np.unique(rows @ rng.standard_normal(rows.shape[1])))),
+        min(n_components, len(np.unique(rows @ rng.standard_normal(rows.shape[1:])))),
         reg_covar=RIDGE,
         max_iter=EM_ITERATIONS,
         init_params="k-means++",

@@ -23,7 +23,7 @@ def _ask(env: Any, method: str) -> Any:
     raise TypeError(f"plot_starts needs an env that is wrapped in VisitedStateReset, not {env!r}.")
 
 
-def plot_starts(env: Any, columns: Sequence[int] = (0, 1), ax: "Axes | None" = None) -> "Axes":
+def plot_starts(env: Any, columns: Sequence[int] = (0, 1), ax: Axes | None = None) -> Axes:
     """Plot the visited states by weight, each Gaussian at two standard deviations, and the latest drawn starts.
 
     Where rewards are sparse, it shows the visited states, the rarest tenth of them, and the best path to a success.
@@ -56,7 +56,7 @@ def plot_starts(env: Any, columns: Sequence[int] = (0, 1), ax: "Axes | None" = N
     return ax
 
 
-def _draw_search(ax: "Axes", pair: list[int], search: dict[str, np.ndarray]) -> None:
+def _draw_search(ax: Axes, pair: list[int], search: dict[str, np.ndarray]) -> None:
     (x, y), visits = search["states"][:, pair].T, search["visits"]
     rare = visits <= np.quantile(visits, 0.1)
     ax.scatter(x[~rare], y[~rare], s=10, color="0.55", alpha=0.45, linewidths=0, label="visited states")
@@ -65,7 +65,7 @@ def _draw_search(ax: "Axes", pair: list[int], search: dict[str, np.ndarray]) -> 
         ax.plot(*search["way"][:, pair].T, color="#2868b0", linewidth=2, marker=".", label="best path")
 
 
-def _draw_mixture(ax: "Axes", pair: list[int], starts: Any, drawn: list[np.ndarray]) -> None:
+def _draw_mixture(ax: Axes, pair: list[int], starts: Any, drawn: list[np.ndarray]) -> None:
     areas = np.minimum(8 * starts.weights / starts.weights.mean(), 200)
     x, y = starts.features[:, pair].T
     ax.scatter(x, y, s=areas, color="0.55", alpha=0.45, linewidths=0, label="visited states")

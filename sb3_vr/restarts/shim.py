@@ -49,7 +49,7 @@ class RestartShim(gym.Wrapper):
         self._resets_watched, self._uses_globals = 0, False
 
     @classmethod
-    def insert(cls, env: gym.Env) -> tuple[gym.Env, "RestartShim"]:
+    def insert(cls, env: gym.Env) -> tuple[gym.Env, RestartShim]:
         """Put a shim directly above the layer that holds the state. Returns the stack and the shim."""
         layers = layers_of(env)
         for layer in layers:

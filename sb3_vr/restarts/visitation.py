@@ -60,7 +60,7 @@ class VisitPool:
         """Count a restarted episode: ``last`` is its state at T, or None if it ended sooner; ``discount`` is γᵀ."""
         self.endings.append((0.0 if last is None else discount, last))
 
-    def extend(self, other: "VisitPool") -> None:
+    def extend(self, other: VisitPool) -> None:
         """Take in everything that ``other`` holds."""
         self.visits.extend(other.visits)
         self.endings.extend(other.endings)

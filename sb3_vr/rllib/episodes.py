@@ -77,8 +77,8 @@ class EpisodeReader:
         elif self._config.clip_actions:
             actions = space_utils.clip_action(actions, self._action_struct)
         return Trajectory(
-            np.hstack(list(map(features.encode_states, self._state_parts, tree.flatten(observations)))),
-            np.hstack(list(map(_encode_actions, self._action_parts, tree.flatten(actions)))),
+            np.hstack(list(map(features.encode_states, self._state_parts, tree.flatten(observations), strict=True))),
+            np.hstack(list(map(_encode_actions, self._action_parts, tree.flatten(actions), strict=True))),
             np.array(episode.get_rewards(), np.float32),
             first=episode.t_started == 0,
             terminated=bool(episode.is_terminated),

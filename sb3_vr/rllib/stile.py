@@ -35,7 +35,7 @@ class STILEConfig(PPOConfig):
         # Not left to get_default_learner_class: if Tune hands this config to stock PPO, the learner says so.
         self.learners(learner_class=STILELearner)
 
-    def training(self, **settings: Any) -> "STILEConfig":
+    def training(self, **settings: Any) -> STILEConfig:
         super().training(**configs.take_settings(self, settings, ImitationSettings.names()))
         return self
 
@@ -93,7 +93,9 @@ class STILE(PPO):
         ends = np.cumsum([len(episode) for episode in episodes])[:-1]
         scale = self.imitation.credited_returns.std  # RLlib clips the value loss, so its size matters
         stand_ins = [None] * len(episodes) if rewards is None else np.split(rewards / scale, ends)
-        return update(episodes=list(map(with_feedback, episodes, np.split(advantages, ends), stand_ins)), **arguments)
+        return update(
+            episodes=list(map(with_feedback, episodes, np.split(advantages, ends), stand_ins, strict=True)), **arguments
+        )
 
     def _forget_broken_episodes(self, episodes: list[Any]) -> None:
         """An env runner may die, time out or be reset. Its open episodes then never end, or go on after a gap."""

@@ -42,7 +42,7 @@ class SVRDQNConfig(DQNConfig):
         # Not left to get_default_learner_class: if Tune hands this config to stock DQN, the learner says so.
         self.learners(learner_class=SVRDQNLearner)
 
-    def training(self, **settings: Any) -> "SVRDQNConfig":
+    def training(self, **settings: Any) -> SVRDQNConfig:
         super().training(**configs.take_settings(self, settings, _SETTINGS))
         return self
 

@@ -76,7 +76,7 @@ class Demonstrations:
             raise ValueError("There are no demonstrations in this list: give at least one episode.")
         self.episodes, self.first_score = self.episodes + read, None
 
-    def still_ahead(self, scores: Sequence[float]) -> tuple[list["Steps"], float]:
+    def still_ahead(self, scores: Sequence[float]) -> tuple[list[Steps], float]:
         """Those that beat the agent's recent ``scores``, and the share of their first lead that is left.
 
         At full strength to the last, they would hold the agent just below themselves.

@@ -25,7 +25,7 @@ def plot_distances(
     metric: str = "l2",
     seed: int = 0,
     path: str | Path | None = None,
-) -> "Figure":
+) -> Figure:
     """The thesis's figures 4.2 and 4.3 for ``env``, in the units of ``threshold``, and each step's shortest jump.
 
     :param env: an env, a VecEnv or an id

@@ -24,7 +24,7 @@ class StartValue:
         return np.hstack([z, (z * z - self._varies) / 2])
 
     def add(self, episodes: Sequence[Trajectory]) -> None:
-        self.recent.extend(np.append(t.total, t.states[0]) for t in episodes)
+        self.recent.extend(np.hstack([t.total, t.states[0]], dtype=np.float64) for t in episodes)
         self._unfitted += len(episodes)
         if self._unfitted >= thresholds.NEW_STARTS:
             self.fit()

@@ -1,14 +1,12 @@
 """STILE on sb3-contrib's MaskablePPO."""
 
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
 from sb3_vr.common.names import public
 from sb3_vr.stile.algorithm import SelfImitating
-
-SelfMaskableSTILE = TypeVar("SelfMaskableSTILE", bound="MaskableSTILE")
 
 
 @public()
@@ -23,7 +21,7 @@ class MaskableSTILE(SelfImitating, MaskablePPO):  # type: ignore[misc]
         super().__init__(policy, env, *args, **kwargs)
 
     def learn(  # type: ignore[override]
-        self: SelfMaskableSTILE,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
@@ -31,7 +29,7 @@ class MaskableSTILE(SelfImitating, MaskablePPO):  # type: ignore[misc]
         reset_num_timesteps: bool = True,
         use_masking: bool = True,
         progress_bar: bool = False,
-    ) -> SelfMaskableSTILE:
+    ) -> Self:
         with self._learning():
             return super().learn(
                 total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, use_masking, progress_bar

@@ -1,14 +1,12 @@
 """PPO that also imitates its own best trajectories."""
 
-from typing import TypeVar
+from typing import Self
 
 from stable_baselines3 import PPO
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_vr.common.names import public
 from sb3_vr.stile.algorithm import SelfImitating
-
-SelfSTILE = TypeVar("SelfSTILE", bound="STILE")
 
 
 @public()
@@ -43,14 +41,14 @@ class STILE(SelfImitating, PPO):  # type: ignore[misc]
     """
 
     def learn(
-        self: SelfSTILE,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str = "STILE",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfSTILE:
+    ) -> Self:
         self._note_unused_masks("use MaskableSTILE")
         with self._learning():
             return super().learn(

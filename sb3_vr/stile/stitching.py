@@ -107,7 +107,8 @@ def best_returns(rewards: np.ndarray, terminal: np.ndarray, successors: np.ndarr
     sorted_rewards = rewards[order].astype(np.float32)
     values = np.empty((horizon, count + 1), np.float32)
     linked = len(layers[0]) if layers else 0
-    values[:, linked:] = np.append(np.where(terminal[order], sorted_rewards, -np.inf), -np.inf)[linked:]
+    endings = np.where(terminal[order], sorted_rewards, -np.inf)
+    values[:, linked:] = np.hstack([endings, -np.inf], dtype=np.float64)[linked:]
     values[-1, :count] = sorted_rewards
     for t in range(horizon - 2, -1, -1) if layers else ():
         later, best = values[t + 1], values[t, :linked]

@@ -74,7 +74,7 @@ class SVRGOptimizer(torch.optim.Optimizer):
     """
 
     # Set by a host that can re-evaluate its own loss, while it trains. It serves a step() with no closure.
-    host_step: Callable[["SVRGOptimizer"], None] | None = None
+    host_step: Callable[[SVRGOptimizer], None] | None = None
 
     def __init__(self, params: Iterable[Any], lr: float | Tensor = 1e-3, **settings: Any) -> None:
         checks.known_settings(type(self).__name__, settings, [*ADAM_DEFAULTS, *SVRGSettings.names()])

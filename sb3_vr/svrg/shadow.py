@@ -45,7 +45,7 @@ class _AllRecorded(BaseException):
 class _Recorder:
     """Stands where an optimizer stood. ``step`` notes the gradient."""
 
-    def __init__(self, shadow: "Shadow", original: Optimizer) -> None:
+    def __init__(self, shadow: Shadow, original: Optimizer) -> None:
         self._shadow, self._original = shadow, original
         self.params: list[Tensor] = []
         self.param_groups: list[dict[str, Any]] = [{"params": self.params, "lr": 0.0}]

@@ -81,8 +81,10 @@ def everything_else(model):
 @pytest.mark.parametrize("cls", ALGORITHMS)
 def test_zero_weight_repeats_the_adam_run_exactly(cls, device):
     """The extra evaluations all still run. The state dict holds the target networks and batch statistics."""
-    stock = build(cls, device=device).learn(120)
-    expected = everything_else(stock)
+    stock = build(cls, device=device)
+    if cls is STILE and device == "cpu":  # left to choose, it takes Adam's fused kernel, which rounds otherwise
+        stock.policy.optimizer.param_groups[0]["foreach"] = False
+    expected = everything_else(stock.learn(120))
     ours = build(cls, {"correction": 0, "snapshot_every": 8, "snapshot_size": 64}, device=device).learn(120)
     assert ours.train.source._shadow is not None
     assert everything_else(ours) == expected

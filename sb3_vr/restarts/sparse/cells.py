@@ -35,7 +35,7 @@ class Cells(NamedTuple):
     across: float = WIDEST
 
     @classmethod
-    def fit(cls, episodes: Sequence[np.ndarray]) -> "Cells":
+    def fit(cls, episodes: Sequence[np.ndarray]) -> Cells:
         """:param episodes: each one's states, (n, size)"""
         states = np.concatenate(episodes)
         changes = np.concatenate([np.abs(np.diff(each, axis=0)) for each in episodes] + [0 * states[:1]])
@@ -48,7 +48,7 @@ class Cells(NamedTuple):
     def exact(self) -> bool:
         return not self.step.any()
 
-    def finer(self) -> "Cells | None":
+    def finer(self) -> Cells | None:
         return None if self.exact or self.across / 2 < NARROWEST else self._replace(across=self.across / 2)
 
     def keys(self, states: np.ndarray, contexts: Sequence[Hashable]) -> list[tuple[Hashable, bytes]]:

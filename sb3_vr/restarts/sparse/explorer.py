@@ -114,14 +114,14 @@ class Explorer:
         """Whether a search is on in which it has had no success to learn from, or has had its chance."""
         return bool(self.unsolved) and (self.first_success is None or self._searched > STALLED_AFTER)
 
-    def blank(self) -> "Explorer":
+    def blank(self) -> Explorer:
         return Explorer(self.distribution, self.restart_share, self.gamma)
 
     def add(self, episode: Episode) -> None:
         self.steps += len(episode)
         if self.guided or episode.kind == MIXTURE:
             return
-        if not np.isfinite(episode.states).all():
+        if not np.isfinite(np.array(episode.states)).all():
             self.guided = self.cells is None  # the mixture passes over such states, and says so
             return
         if self.kept is not None:
@@ -178,7 +178,8 @@ class Explorer:
             self.worlds.pop(name) if name in self.worlds else World() if self.shortens else UnshortenedWorld()
         )
         known = len(world.visits)
-        cells = list(map(world.cell, keys, episode.visits, range(episode.depth, episode.depth + len(keys))))
+        depths = range(episode.depth, episode.depth + len(keys))
+        cells = list(map(world.cell, keys, episode.visits, depths, strict=True))
         self.cells_found += len(world.visits) - known
         self._stalled = 0 if len(world.visits) > known else self._stalled + len(episode) * (episode.kind == RARE)
         gains = self.rewards.gains(np.array(episode.rewards), episode.terminated)

@@ -28,7 +28,8 @@ def thin_cell(world: World, rng: np.random.Generator) -> int | None:
     if world.density is None or visits.sum() - world.density[1] >= REFIT_STEPS:
         counts = resample(np.minimum(visits, MOST_VISITS), min(FIT_ROWS, 2 * len(visits)), rng)
         components = min(COMPONENTS, len(visits) // 8)
-        world.density = fit_mixture(places[counts > 0].astype(float), counts[counts > 0], components, rng), visits.sum()
+        mixture = fit_mixture(places[counts > 0].astype(float), counts[counts > 0], components, rng)
+        world.density = mixture, int(visits.sum())
     usable = usable[np.argsort(visits[usable], kind="stable")[:CANDIDATES]]
     density = world.density[0].log_density(places[usable], _HALF_A_CELL_SQUARED)
     density += np.log(np.maximum(visits[usable] / DEAD_END, 1))

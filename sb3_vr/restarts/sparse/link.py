@@ -23,7 +23,7 @@ class Step(NamedTuple):
     world: int
     depth: int
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Step":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Step:
         return self  # DummyVecEnv copies every info, and nothing writes to this
 
 

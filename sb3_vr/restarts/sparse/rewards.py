@@ -26,7 +26,7 @@ class RewardKind(NamedTuple):
     has_fixed_fees: bool
 
     @classmethod
-    def of(cls, episodes: list[tuple[np.ndarray, np.ndarray]]) -> "RewardKind":
+    def of(cls, episodes: list[tuple[np.ndarray, np.ndarray]]) -> RewardKind:
         """Rewards guide if enough episodes meet a gain, or a cost that is graded by the state.
 
         :param episodes: the rewards (n,) and flat actions (n, size) of some true-start episodes

@@ -19,7 +19,7 @@ def checked_box(name: str, value: Any) -> Box:
     try:
         low, high = np.array(value, dtype=np.float64)
         valid = low.ndim == 1 and np.isfinite([low, high]).all() and (low <= high).all()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         valid = False
     if not valid:
         raise ValueError(f"{name}={value!r} is not valid: give (low, high), two equally long lists of finite numbers.")

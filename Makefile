@@ -23,9 +23,9 @@ lint: .venv/all.installed
 test-main: .venv/all.installed
 	.venv/bin/pytest -q -n auto --maxprocesses 4 --ignore tests/rllib --ignore tests/compare/test_ray.py
 
-# Two runs, since a process can join only one cluster.
+# Two runs, since a process can join only one cluster. After it has, its forked children die.
 test-ray: .venv-ray/ray.installed
-	.venv-ray/bin/python -m pytest -q tests/compare/test_ray.py $(OLD_GYMNASIUM_TESTS)
+	.venv-ray/bin/python -m pytest -q $(OLD_GYMNASIUM_TESTS) tests/compare/test_ray.py
 	.venv-ray/bin/python -m pytest -q tests/rllib
 
 # torch goes first, so that no other package's range picks its build.

@@ -114,6 +114,11 @@ class SVRDQNLearner(OpenDQNLearner):
         return dict(rows) | {Columns.REWARDS: rewards + share * gaps.view_as(rewards)}
 
     def update_on(self, batch: Any, **kwargs: Any) -> Any:
+        if self._snapshot is None and self._svrg.settings.rule != "thesis":
+            raise RuntimeError(
+                "This learner has no snapshot, since only sb3_vr.rllib.SVRDQN draws the rows for one. Use "
+                "SVRDQNConfig().build_algo(), or give Tune the class SVRDQN in place of 'DQN'."
+            )
         rows = batch[DEFAULT_MODULE_ID]
         batch = dict(batch) | {
             DEFAULT_MODULE_ID: self._with_action_gaps(self.module[DEFAULT_MODULE_ID].unwrapped(), rows)
@@ -129,11 +134,6 @@ class SVRDQNLearner(OpenDQNLearner):
         return result
 
     def _step_for(self, rows: Any) -> Callable[[SVRGOptimizer], None]:
-        if self._snapshot is None:
-            raise RuntimeError(
-                "This learner has no snapshot, since only sb3_vr.rllib.SVRDQN draws the rows for one. Use "
-                "SVRDQNConfig().build_algo(), or give Tune the class SVRDQN in place of 'DQN'."
-            )
         if not self._corrects:
             return SVRGOptimizer.plain_step
         noise = dict(zip(self._trained, unflatten(self._noise(rows, 1), self._trained), strict=True))

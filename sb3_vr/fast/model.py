@@ -12,6 +12,7 @@ from sb3_vr.common import checks, settings
 from sb3_vr.common.features import require_arrays
 from sb3_vr.common.masks import note_unused_masks
 from sb3_vr.fast.dense import one_blas_thread
+from sb3_vr.hosts.byte_code import refuse_foreign_functions
 
 BACKEND = partial(checks.choice, options=("auto", "torch"))
 SWITCHED_OFF = "backend='torch'"
@@ -55,9 +56,12 @@ class FastModel(BaseAlgorithm):
             logging.getLogger("sb3_vr").info("%s runs on %s: %s.", type(self).__name__, path, reason)
 
     @classmethod
-    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load(  # type: ignore[override]
+        cls, path: Any, env: Any = None, device: Any = "auto", custom_objects: Any = None, *args: Any, **kwargs: Any
+    ) -> Self:
         settings.check_load_overrides(cls, kwargs)
-        return super().load(path, *args, **kwargs)
+        refuse_foreign_functions(path, {*kwargs, *(custom_objects or ())})
+        return super().load(path, env, device, custom_objects, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_engine": None}

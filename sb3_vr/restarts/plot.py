@@ -1,14 +1,12 @@
 """A picture of what VisitedStateReset has learned."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from sb3_vr.common import checks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _ask(env: Any, method: str) -> Any:

@@ -1,9 +1,9 @@
 """Distances between states, from which to choose STILE's ``threshold``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
@@ -13,9 +13,6 @@ from sb3_vr.common.moments import Moments
 from sb3_vr.hosts import sb3
 from sb3_vr.stile import stitching, thresholds
 from sb3_vr.stile.rollout_log import RolloutLog
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def plot_distances(
@@ -35,7 +32,6 @@ def plot_distances(
     :param seed: for the env and the random actions
     :param path: where to save the figure
     """
-    from matplotlib.figure import Figure
 
     n_steps, metric = checks.integer("n_steps", n_steps, 32, 10**6), checks.choice("metric", metric, stitching.METRICS)
     envs = sb3.as_vec_env(env)

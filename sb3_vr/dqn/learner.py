@@ -14,6 +14,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor
 
+from sb3_vr.common.values import Values, joined
 from sb3_vr.dqn import masks, td
 from sb3_vr.dqn.updates import FastUpdate, Rows, TorchUpdate, decay_weights, split, why_not_fast
 from sb3_vr.fast.cuda_graph import ReplayedCall
@@ -58,9 +59,10 @@ class QLearner:
         self._rule = self.update.settings and self.update.settings.rule
         # For each update to come: its rows, or None if they are drawn when it is made.
         self._block: deque[Rows | None] = deque()
-        self._mean_gradient: Tensor | None = None
+        self._mean_gradient: Values = None
         self._corrects = False  # whether the block has a snapshot
-        self._batches_in_mean = torch.zeros((), device=model.device)  # a tensor, so that a captured graph sees it
+        # No plain number, so that a captured graph sees it change.
+        self._batches_in_mean = self.update.native(torch.zeros((), device=model.device))
         kind = "cpu" if model.device.type == "cpu" else "cuda"
         values = get_flattened_obs_dim(model.observation_space)
         self._row_cost = row_cost(values, weights=sum(param.numel() for param in model.q_net.parameters()))
@@ -109,18 +111,15 @@ class QLearner:
             raise
         finally:
             self.update.finish()
-        return (
-            td.huber_loss(*(each[0] if updates == 1 else torch.cat(each) for each in (errors, weights))).item()
-            / updates
-        )
+        return td.huber_loss(joined(errors), joined(weights)).item() / updates
 
-    def _step(self, rows: Rows) -> Tensor:
+    def _step(self, rows: Rows) -> Values:
         """Like the next two, it returns the errors before the step."""
         noise = None
         if self._corrects and self._mean_gradient is not None:
             self._batches_in_mean += 1
             at_snapshot = self.update.gradient_at_snapshot(rows)
-            noise = take_noise(at_snapshot, self._mean_gradient, self._batches_in_mean.reciprocal())
+            noise = take_noise(at_snapshot, self._mean_gradient, 1 / self._batches_in_mean)
         return self.update.step(rows, noise)
 
     def _replayed_step(self, rows: Rows) -> Tensor:
@@ -129,16 +128,16 @@ class QLearner:
             self._replayed = {constants: ReplayedCall(lambda *fields: self._step(Rows(*fields)))}
         return self._replayed[constants](*rows)
 
-    def _thesis_step(self, rows: Rows) -> Tensor:
+    def _thesis_step(self, rows: Rows) -> Values:
         """Algorithm 3.1 on one batch."""
         svrg = self.update.svrg
         assert svrg is not None
         size, inner_size = len(rows.targets), self._job.inner_batch_size
 
-        def differentiate(indices: np.ndarray | None) -> Tensor:
+        def differentiate(indices: np.ndarray | None) -> Values:
             if indices is None:
                 return self.update.publish_gradient(rows)
-            part = rows.take(torch.as_tensor(indices, device=self.model.device))
+            part = rows.take(indices)
             return self.update.publish_gradient(part._replace(weights=part.weights * (size / inner_size)))
 
         minibatches = np.random.randint(size, size=(svrg.settings.inner_steps, inner_size))
@@ -182,14 +181,14 @@ class QLearner:
         if not self._buffer_is_stock():
             buffer, per_draw = bystander(buffer), batch_size
         if self._mean_gradient is not None:
-            self._mean_gradient.zero_()
+            self._mean_gradient[...] = 0
         for start in range(0, size, per_draw):
             for rows in self._draw(buffer, min(per_draw, size - start), size).split(per_pass):
                 gradient = self.update.gradient_at_snapshot(rows)
                 if self._mean_gradient is None:
-                    self._mean_gradient = torch.zeros_like(gradient)
+                    self._mean_gradient = self.update.native(torch.zeros_like(torch.as_tensor(gradient)))
                 self._mean_gradient += gradient
-        self._batches_in_mean.fill_(batches)
+        self._batches_in_mean[...] = batches
         self.update.variance.new_snapshot(shared_error)
 
     def _draw(self, buffer: ReplayBuffer, count: int, rows_in_mean: int | None = None) -> Rows:
@@ -204,7 +203,7 @@ class QLearner:
 
         def values(network: Callable[[Any], Tensor], observations: Any) -> Tensor:
             parts = split(observations, self._rows_per_pass) if rows_in_mean else [observations]
-            return torch.cat(list(map(network, parts)))
+            return joined(list(map(network, parts)))
 
         def for_online(observations: Any) -> Any:
             return (
@@ -230,7 +229,7 @@ class QLearner:
             for_online(sample.observations),
             targets.float() / job.value_unit,
             weights.div_((rows_in_mean or count) * len(targets) / count),
-        )
+        ).map(update.native)
         if rows_in_mean and isinstance(buffer, HerReplayBuffer):  # its real rows come first, the relabelled after
-            return rows.take(torch.as_tensor(np.random.permutation(len(targets)), device=model.device))
+            return rows.take(np.random.permutation(len(targets)))
         return rows

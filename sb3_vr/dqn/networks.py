@@ -9,6 +9,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 
+from sb3_vr.common.values import Values
 from sb3_vr.dqn.minatar import MinAtarCNN
 from sb3_vr.fast.dense import DenseNet, is_dense
 from sb3_vr.fast.rows import RowReader, as_rows, row_reader, space_reader
@@ -29,6 +30,11 @@ class AutogradQ:
         self._device = module.device
         self._output: Tensor | None = None
 
+    @staticmethod
+    def native(tensor: Tensor) -> Values:
+        """The same memory, as ``forward`` and ``backward`` take it."""
+        return tensor
+
     def set_training_mode(self, mode: bool) -> None:
         if self.module.training != mode:
             self.module.set_training_mode(mode)
@@ -44,12 +50,12 @@ class AutogradQ:
             return best_allowed(self.module(obs_as_tensor(observations, self._device)).cpu().numpy(), masks)
         return sb3.greedy_actions(self.module, obs_as_tensor(observations, self._device)).cpu().numpy()
 
-    def forward(self, observations: Any) -> Tensor:
+    def forward(self, observations: Any) -> Values:
         with torch.enable_grad():
             self._output = output = self.module(observations)
         return output.detach()
 
-    def backward(self, delta: Tensor) -> None:
+    def backward(self, delta: Values) -> None:
         assert self._output is not None
         gradients = torch.autograd.grad(self._output, self.params, delta, materialize_grads=True)
         self._output = None
@@ -62,20 +68,25 @@ class DenseQ(AutogradQ):
         self._net = DenseNet(layers, dict(zip(self.params, gradients, strict=False)))
         self._read = read
 
+    @staticmethod
+    def native(tensor: Tensor) -> Values:
+        return tensor.numpy()
+
     def set_training_mode(self, mode: bool) -> None:
         """None of these layers has a mode."""
 
-    def forward(self, observations: Any) -> Tensor:
-        return torch.from_numpy(self._net.forward(self._read(observations)))
+    def forward(self, observations: Any) -> np.ndarray:
+        return self._net.forward(self._read(observations))
 
-    values = forward
+    def values(self, observations: Any) -> Tensor:
+        return torch.from_numpy(self.forward(observations))
 
     def greedy(self, observations: Any, masks: np.ndarray | None = None) -> np.ndarray:
-        values = self._net.forward(self._read(observations))
+        values = self.forward(observations)
         return values.argmax(axis=1) if masks is None else best_allowed(values, masks)
 
-    def backward(self, delta: Tensor) -> None:
-        self._net.backward(delta.numpy())
+    def backward(self, delta: np.ndarray) -> None:
+        self._net.backward(delta)
 
 
 def _reader(module: QNetwork) -> RowReader | None:

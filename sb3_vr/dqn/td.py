@@ -5,6 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from sb3_vr.common.values import Values, clipped
+
+_LOWEST = torch.finfo(torch.float32).min
+
 
 def td_targets(
     rewards: Tensor, terminated: Tensor, discounts: Tensor | float, next_target_q: Tensor, next_online_q: Tensor | None
@@ -19,16 +23,16 @@ def action_mask(actions: Tensor, n_actions: int) -> Tensor:
     return torch.zeros(len(actions), n_actions, device=actions.device).scatter_(1, actions.long(), 1.0)
 
 
-def huber_derivative(errors: Tensor, weights: Tensor) -> Tensor:
+def huber_derivative(errors: Values, weights: Values) -> Values:
     """The derivative of :func:`huber_loss` by ``errors``."""
-    return errors.clamp(-1.0, 1.0).mul_(weights)
+    return clipped(errors, -1.0, 1.0) * weights
 
 
-def huber_loss(errors: Tensor, weights: Tensor) -> Tensor:
+def huber_loss(errors: Values, weights: Values) -> Values:
     """The weighted sum of Huber losses. With ``errors = Q - target`` and ``weights = mask / n``, it is DQN's loss."""
-    errors = errors.nan_to_num(math.nan, math.inf, 0.0)  # an action that is ruled out has Q = -inf, and no weight
-    clipped = errors.clamp(-1.0, 1.0)
-    return torch.add(errors, clipped, alpha=-0.5).mul_(clipped).mul_(weights).sum()
+    errors = clipped(errors, _LOWEST, math.inf)  # an action that is ruled out has Q = -inf, and no weight
+    slopes = clipped(errors, -1.0, 1.0)
+    return ((errors - slopes / 2) * (slopes * weights)).sum()
 
 
 def action_gaps(target_q: Tensor, best: Tensor, actions: Tensor, limit: float) -> Tensor:

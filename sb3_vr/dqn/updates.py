@@ -1,10 +1,11 @@
 """Two ways to differentiate and step a Q-network: DQN's own calls, and fast ones for a model that is shown plain."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from sb3_vr.common.features import map_fields
 from sb3_vr.common.randomness import torch_streams_kept
+from sb3_vr.common.values import Values
 from sb3_vr.dqn import td
 from sb3_vr.dqn.networks import AutogradQ, DenseQ, q_passes
 from sb3_vr.fast.model import BACKEND, SWITCHED_OFF
@@ -23,7 +25,7 @@ from sb3_vr.svrg.rule import NonFiniteGradientError, VarianceMeter
 
 
 def split(observations: Any, size: int) -> list[Any]:
-    parts = map_fields(lambda tensor: tensor.split(size), observations)
+    parts = map_fields(lambda rows: [rows[start : start + size] for start in range(0, len(rows), size)], observations)
     if isinstance(parts, dict):
         return [dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)]
     return list(parts)
@@ -31,14 +33,17 @@ def split(observations: Any, size: int) -> list[Any]:
 
 class Rows(NamedTuple):
     observations: Any
-    targets: Tensor  # (n, 1)
-    weights: Tensor  # (n, A): the taken action's share in the loss, zero for the others
+    targets: Values  # (n, 1)
+    weights: Values  # (n, A): the taken action's share in the loss, zero for the others
 
     def split(self, size: int) -> list[Rows]:
         return [Rows(*parts) for parts in zip(*(split(field, size) for field in self), strict=True)]
 
-    def take(self, indices: Tensor) -> Rows:
-        return Rows(*(map_fields(lambda tensor: tensor[indices], field) for field in self))
+    def map(self, function: Callable[[Values], Values]) -> Rows:
+        return Rows(*(map_fields(function, field) for field in self))
+
+    def take(self, indices: np.ndarray) -> Rows:
+        return self.map(lambda rows: rows[indices])
 
 
 @torch.no_grad()
@@ -86,6 +91,10 @@ class TorchUpdate:
         """A function from observations to actions, where there is a faster one than ``predict``."""
         return None
 
+    def native(self, tensor: Tensor) -> Values:
+        """The same memory, of the kind that the passes below take rows in, and give errors and gradients in."""
+        return tensor
+
     def begin(self) -> None:
         self.model.policy.set_training_mode(True)
 
@@ -123,7 +132,7 @@ class TorchUpdate:
             for (tensor, _), data in zip(self._kept, current, strict=True):
                 tensor.data = data
 
-    def gradient_at_snapshot(self, rows: Rows) -> Tensor:
+    def gradient_at_snapshot(self, rows: Rows) -> Values:
         """Flat. The live pass that follows draws the same dropout."""
         with self._at_kept_weights(), torch_streams_kept(self.model.device):
             values = self.model.q_net(rows.observations)
@@ -141,11 +150,11 @@ class TorchUpdate:
             raise NonFiniteGradientError
         return errors, clip_factor(norm, self.model.max_grad_norm)
 
-    def publish_gradient(self, rows: Rows) -> Tensor:
+    def publish_gradient(self, rows: Rows) -> Values:
         """For an optimizer's closure. Returns the errors."""
         return self._backward(rows)[0]
 
-    def step(self, rows: Rows, noise: Tensor | None) -> Tensor:
+    def step(self, rows: Rows, noise: Values) -> Values:
         """Returns the errors before the step."""
         errors, factor = self._backward(rows)
         if self.svrg is not None:
@@ -158,7 +167,7 @@ class TorchUpdate:
         return errors
 
 
-def _differentiate(network: AutogradQ, rows: Rows) -> Tensor:
+def _differentiate(network: AutogradQ, rows: Rows) -> Values:
     """Write the loss's gradient where ``network`` keeps it, and return the errors."""
     network.set_training_mode(True)
     errors = network.forward(rows.observations) - rows.targets
@@ -176,7 +185,7 @@ class FastUpdate(TorchUpdate):
         self.variance = stepper.variance
         self._online, self._target = q_passes(model.q_net, stepper.views), q_passes(model.q_net_target)
         self._snapshot: AutogradQ | None = None
-        self._snapshot_gradient = torch.zeros_like(stepper.gradient)
+        self._snapshot_gradient = self.native(torch.zeros_like(stepper.gradient))
         fused = isinstance(stepper, FusedStepper)
         is_box = isinstance(model.observation_space, spaces.Box)
         self.replayable = fused and is_box and model.device.type == "cuda" and pytorch.has_fused_adam()
@@ -197,6 +206,9 @@ class FastUpdate(TorchUpdate):
     def greedy(self) -> Any:
         return self._online.greedy if self._parts == self._parts_now() and self._acting_watch.acts_alike() else None
 
+    def native(self, tensor: Tensor) -> Values:
+        return self._online.native(tensor)
+
     def begin(self) -> None:
         self._stepper.begin()
 
@@ -215,21 +227,21 @@ class FastUpdate(TorchUpdate):
 
     def keep_weights(self) -> None:
         if self._snapshot is None:
-            views = unflatten(self._snapshot_gradient, self._stepper.views)
+            views = unflatten(torch.as_tensor(self._snapshot_gradient), self._stepper.views)
             self._snapshot = q_passes(copy.deepcopy(self.model.q_net), views)
         pytorch.copy_all(self._snapshot.params, self._params)
 
-    def gradient_at_snapshot(self, rows: Rows) -> Tensor:
+    def gradient_at_snapshot(self, rows: Rows) -> Values:
         assert self._snapshot is not None
         _differentiate(self._snapshot, rows)
         return self._snapshot_gradient
 
-    def publish_gradient(self, rows: Rows) -> Tensor:
+    def publish_gradient(self, rows: Rows) -> Values:
         errors = _differentiate(self._online, rows)
         self._stepper.publish_gradient(self.model.max_grad_norm)
         return errors
 
-    def step(self, rows: Rows, noise: Tensor | None) -> Tensor:
+    def step(self, rows: Rows, noise: Values) -> Values:
         errors = _differentiate(self._online, rows)
         self._stepper.step(self.model.max_grad_norm, noise)
         return errors

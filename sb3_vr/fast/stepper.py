@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from sb3_vr.common.values import Values
 from sb3_vr.hosts import pytorch
 from sb3_vr.hosts.watch import Watch, alteration
 from sb3_vr.svrg import rule
@@ -55,11 +56,11 @@ class Stepper:
             param.grad = gradient
         return factor
 
-    def step(self, max_norm: float, noise: Tensor | None = None) -> None:
+    def step(self, max_norm: float, noise: Values = None) -> None:
         factor = self.publish_gradient(max_norm)
         if isinstance(self.optimizer, SVRGOptimizer):
-            by_param = {} if noise is None else dict(zip(self.params, unflatten(noise, self.params), strict=True))
-            self.optimizer.step_with(by_param, factor)
+            parts = [] if noise is None else unflatten(torch.as_tensor(noise), self.params)
+            self.optimizer.step_with(dict(zip(self.params, parts, strict=False)), factor)
         else:
             self.optimizer.step()
             self.variance.observe(self.gradient, self.gradient, 0.0)
@@ -103,7 +104,9 @@ class FusedStepper(Stepper):
         self._on_cpu = self._weights.device.type == "cpu"
         self._lr = self._weights.new_zeros(())
         self._on_device = (0.0, float(self._count))  # the step size and count, as last written or read
-        self._last: tuple[Tensor, Tensor | float] = (self.gradient, 0.0)
+        self._last: tuple[Tensor, Values] = (self.gradient, 0.0)
+        own = self.gradient, self._moments["exp_avg_sq"], self._status
+        self._native: list[Values] = [tensor.numpy() if self._on_cpu else tensor for tensor in own]
 
     def _tables(self) -> list[Any]:
         optimizer = self.optimizer
@@ -134,35 +137,33 @@ class FusedStepper(Stepper):
                 tensor.fill_(value)
         self._on_device = wanted
 
-    def step(self, max_norm: float, noise: Tensor | None = None) -> None:
+    def step(self, max_norm: float, noise: Values = None) -> None:
         group = self.optimizer.param_groups[0]
-        gradient = corrected = self.gradient
-        self._last = (corrected, 0.0)
+        gradient, second_moment, status = self._native
+        corrected, weight, vectors = gradient, 0.0, [gradient]
         if noise is not None:
+            noise = np.asarray(noise) if self._on_cpu else noise
             weight = rule.correction_weight(gradient, noise, self._correction)
-            corrected = rule.corrected_gradient(gradient, noise, weight)
-            self._last = (corrected, weight)
-        vectors = [gradient] if noise is None else [gradient, corrected]
+            vectors.append(corrected := rule.corrected_gradient(gradient, noise, weight))
+        square_norm = gradient.dot(gradient)
+        check = square_norm if noise is None else corrected.dot(corrected)
         if self._on_cpu:
-            arrays = [vector.numpy() for vector in vectors]  # whose calls cost a third of torch's
-            squares = [np.vdot(array, array) for array in arrays]
-            if not math.isfinite(squares[-1]):
+            if not math.isfinite(check):
                 raise NonFiniteGradientError
-            factor = max_norm / (math.sqrt(squares[0]) + 1e-6)
-            if factor < 1.0:
-                for array in arrays:
-                    array *= factor
-            self._status.numpy()[0] += 1
+            if (factor := max_norm / (math.sqrt(square_norm) + 1e-6)) < 1.0:
+                for vector in vectors:
+                    vector *= factor
+            status[0] += 1
         else:
-            square_norm, check = gradient.dot(gradient), corrected.dot(corrected)
             self._failed.masked_fill_(~check.isfinite(), 1.0)
             for vector in vectors:
                 vector.mul_(clip_factor(square_norm.sqrt(), max_norm)).masked_fill_(self._failed > 0, 0.0)
             self._count += 1 - self._failed
         if noise is not None:
-            rule.lift_second_moment(self._moments["exp_avg_sq"], gradient, corrected, group["betas"][1])
+            rule.lift_second_moment(second_moment, gradient, corrected, group["betas"][1])
+        self._last = self.gradient if noise is None else torch.as_tensor(corrected), weight
         lr, skip = (float(group["lr"]), None) if self._on_cpu else (self._lr, self._failed)
-        pytorch.adam_step((self._weights, corrected, *self._moments.values()), self._count, lr, group, skip)
+        pytorch.adam_step((self._weights, self._last[0], *self._moments.values()), self._count, lr, group, skip)
 
     def measure(self) -> None:
         self.variance.observe(self.gradient, *self._last)

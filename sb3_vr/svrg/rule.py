@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sb3_vr.common import checks
+from sb3_vr.common.values import Values, clipped
 
 MAX_SNAPSHOT_SIZE = 10_000_000
 MAX_SNAPSHOT_EVERY = 10_000
@@ -61,40 +62,43 @@ class SVRGSettings(checks.Settings):
         self.__dict__.update(clean)
 
 
-def correction_weight(gradient: Tensor, noise: Tensor, fixed: float | None = None) -> Tensor:
+def correction_weight(gradient: Values, noise: Values, fixed: float | None = None) -> Values:
     """``c = clip(<g, n> / <n, n>, 0, 1)``, which makes ``v`` shortest; 0 where there is no noise."""
     if fixed is not None:
-        return gradient.new_full((), fixed)
-    return gradient.dot(noise).div_(noise.dot(noise)).nan_to_num_(0.0).clamp_(0.0, 1.0)
+        return fixed
+    square = noise.dot(noise)
+    return clipped(gradient.dot(noise) / (square + (square == 0)), 0.0, 1.0)
 
 
-def corrected_gradient(gradient: Tensor, noise: Tensor, weight: Tensor) -> Tensor:
+def corrected_gradient(gradient: Values, noise: Values, weight: Values) -> Values:
     """``v = g - c n``."""
-    return torch.addcmul(gradient, noise, weight, value=-1.0)
+    corrected = noise * -weight
+    corrected += gradient
+    return corrected
 
 
-def take_noise(at_snapshot: Tensor, mean: Tensor, share: Tensor | float) -> Tensor:
+def take_noise(at_snapshot: Values, mean: Values, share: Values) -> Values:
     """Turn a fresh minibatch's gradient at the snapshot into ``n``, and let it refine ``mean``; both in place.
 
     The mean's own error is shared by every update that uses it. Each minibatch is a free sample of it.
 
     :param share: the minibatch's rows over all rows behind the mean, with its own
     """
-    noise = at_snapshot.sub_(mean)
-    if isinstance(share, Tensor):
-        mean.addcmul_(noise, share)
-    else:
-        mean.add_(noise, alpha=share)
-    return noise
+    at_snapshot -= mean
+    mean += at_snapshot * share
+    return at_snapshot
 
 
-def lift_second_moment(second_moment: Tensor, gradient: Tensor, corrected: Tensor, beta2: float) -> None:
+def lift_second_moment(second_moment: Values, gradient: Values, corrected: Values, beta2: float) -> None:
     """Add, in place, what makes Adam's next step on ``v`` take ``max(v², g²)`` into its second moment.
 
     With ``v²`` alone, less noise would mean longer steps, and Adam's step sizes would not carry over.
     """
-    excess = (gradient * gradient).sub_(corrected * corrected).relu_()
-    second_moment.add_(excess, alpha=(1.0 - beta2) / beta2)
+    excess = gradient * gradient
+    excess -= corrected * corrected
+    excess += abs(excess)  # twice its positive part
+    excess *= (1.0 - beta2) / beta2 / 2
+    second_moment += excess
 
 
 class VarianceMeter:
@@ -119,7 +123,7 @@ class VarianceMeter:
         """:param shared_error: the variance of the snapshot's mean gradient over that of one minibatch's"""
         self._shared_error, self._snapshot_is_new = shared_error, True
 
-    def observe(self, gradient: Tensor, corrected: Tensor, weight: Tensor | float) -> None:
+    def observe(self, gradient: Tensor, corrected: Tensor, weight: Values) -> None:
         if self._updates % self.PERIOD == 0:
             self._previous, self._snapshot_is_new = (gradient.clone(), corrected.clone()), False
         elif self._previous is not None:
@@ -127,7 +131,7 @@ class VarianceMeter:
                 plain = torch.dist(gradient, self._previous[0]).square() / 2
                 left = torch.dist(corrected, self._previous[1]).square() / 2
                 if not self._snapshot_is_new:
-                    left += weight**2 * self._shared_error * plain
+                    left += plain * (weight**2 * self._shared_error)
                 sample = torch.stack([plain, left])
                 self._estimate = sample if self._estimate is None else self._estimate.lerp(sample, 0.05)
                 self._reading = {}

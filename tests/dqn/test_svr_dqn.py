@@ -195,7 +195,7 @@ def test_her_minibatches_mix_real_and_relabelled_rows():
     model = filled(SVRDQN, BitFlippingEnv(10), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer)
     model.train(1, 8)
     rows = model._engine._draw(model.replay_buffer, 400, 400).observations
-    real = rows["desired_goal"].bool().all(dim=1).float()
+    real = rows["desired_goal"].all(axis=1)
     assert abs(real[:100].mean() - real[-100:].mean()) < 0.2 and 0.1 < real.mean() < 0.4
 
 

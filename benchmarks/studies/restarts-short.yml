@@ -23,6 +23,5 @@ all_arms:
 arms:
   true starts: {}
   mixture: {wrappers: [{VisitedStateReset: {distribution: mixture}}]}
-  share 0.9: {wrappers: [{VisitedStateReset: {distribution: mixture, restart_share: 0.9}}]}
   1 component: {wrappers: [{VisitedStateReset: {distribution: mixture, n_components: 1}}]}
   16 components: {wrappers: [{VisitedStateReset: {distribution: mixture, n_components: 16}}]}

@@ -2,9 +2,13 @@
 
 import numpy as np
 
+from sb3_vr.common.values import clipped
+
 
 class Moments:
     """Of each column, over all rows seen. ``table`` holds the count, the mean and the variance."""
+
+    _standard: tuple[bytes, np.ndarray, np.ndarray] | None = None  # for this table: the mean, and one over the spread
 
     def __init__(self, columns: int) -> None:
         self.table = np.zeros((3, columns))
@@ -35,5 +39,8 @@ class Moments:
 
     def standardise(self, rows: np.ndarray) -> np.ndarray:
         """As float32, clipped to ten deviations."""
-        scaled = (rows - self.mean.astype(np.float32)) * (1 / self.std).astype(np.float32)
-        return np.clip(scaled, -10, 10, out=scaled).astype(np.float32, copy=False)
+        table = self.table.tobytes()
+        if self._standard is None or self._standard[0] != table:
+            self._standard = table, self.mean.astype(np.float32), (1 / self.std).astype(np.float32)
+        _, mean, factors = self._standard
+        return clipped((rows - mean) * factors, -10, 10).astype(np.float32, copy=False)

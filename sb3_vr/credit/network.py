@@ -31,7 +31,10 @@ class RewardNetwork:
 
     def _states(self, states: np.ndarray) -> np.ndarray:
         """As rows, with the mean action."""
-        return np.hstack([states, np.tile(self._rows.mean[states.shape[1] :], (len(states), 1))], dtype=np.float32)
+        rows = np.empty((len(states), len(self._rows.mean)), np.float32)
+        rows[:] = self._rows.mean
+        rows[:, : states.shape[1]] = states
+        return rows
 
     def _inputs(self, spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
         """The spans' rows, first states, last states and endings; and each span's count of rows."""
@@ -51,7 +54,8 @@ class RewardNetwork:
         return self._payments(self.model.outputs(inputs), counts, np.array([span.length for span in spans]))
 
     def advances(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-        rows = np.vstack([step_rows(states, actions, next_states), self._states(np.vstack([states, next_states]))])
+        ends = self._states(np.concatenate([states, next_states]))
+        rows = np.concatenate([step_rows(states, actions, next_states), ends])
         step, before, after = self.model.outputs(self._rows.standardise(rows)).reshape(3, -1, 3) * self.units[1:]
         return self.units[0] + step[:, 0] + after[:, 1] - before[:, 1]
 

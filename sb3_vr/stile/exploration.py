@@ -72,7 +72,7 @@ class Exploration:
         if self._link.is_open and not self._rewards_guide and (explorer.cells is None or explorer.cells.exact):
             raw = self._view.latest(observations)
             self._seen = [map_fields(np.array, map_fields(itemgetter(env), raw)) for env in range(len(kinds))]
-        if not (self.leads and kinds.any()):
+        if not (self.leads and np.count_nonzero(kinds)):
             return actions
         assert explorer.cells is not None
         actions, chances = (

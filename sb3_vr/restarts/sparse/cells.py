@@ -22,7 +22,7 @@ def _projection(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def as_state(features: Any) -> np.ndarray:
     """Flat floats. Long ones shrink to a sketch, in which no two one-hot states fall together."""
-    flat = np.ravel(features).astype(np.float64)
+    flat = np.array(features, np.float64).ravel()
     if flat.size <= MAX_FEATURES:
         return flat
     buckets, weights = _projection(flat.size)
@@ -46,7 +46,7 @@ class Cells(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        return not self.step.any()
+        return not np.count_nonzero(self.step)  # asked at each step, and quicker than ``any``
 
     def finer(self) -> Cells | None:
         return None if self.exact or self.across / 2 < NARROWEST else self._replace(across=self.across / 2)

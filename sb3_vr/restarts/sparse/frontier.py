@@ -24,13 +24,15 @@ def thin_cell(world: World, rng: np.random.Generator) -> int | None:
     usable = np.flatnonzero([start is not None for start in world.starts])
     if len(usable) < 1 / THINNEST:
         return world.rare_cell(rng)
-    places, visits = Cells.places(world.numbers), np.array(world.visits)
+    keys, visits = list(world.numbers), np.array(world.visits)
     if world.density is None or visits.sum() - world.density[1] >= REFIT_STEPS:
         counts = resample(np.minimum(visits, MOST_VISITS), min(FIT_ROWS, 2 * len(visits)), rng)
         components = min(COMPONENTS, len(visits) // 8)
-        mixture = fit_mixture(places[counts > 0].astype(float), counts[counts > 0], components, rng)
-        world.density = mixture, int(visits.sum())
+        mixture = fit_mixture(Cells.places(keys)[counts > 0].astype(float), counts[counts > 0], components, rng)
+        world.density, world.log_densities = (mixture, int(visits.sum())), np.zeros(0)
     usable = usable[np.argsort(visits[usable], kind="stable")[:CANDIDATES]]
-    density = world.density[0].log_density(places[usable], _HALF_A_CELL_SQUARED)
-    density += np.log(np.maximum(visits[usable] / DEAD_END, 1))
+    known = world.log_densities = np.append(world.log_densities, np.full(len(keys) - len(world.log_densities), np.nan))
+    if new := usable[np.isnan(known[usable])].tolist():
+        known[new] = world.density[0].log_density(Cells.places(keys[cell] for cell in new), _HALF_A_CELL_SQUARED)
+    density = known[usable] + np.log(np.maximum(visits[usable] / DEAD_END, 1))
     return int(rng.choice(usable[np.argsort(density)[: int(THINNEST * len(usable))]]))

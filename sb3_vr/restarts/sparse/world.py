@@ -62,6 +62,7 @@ class World:
         self.following: dict[int, int] = {}  # for each cell, the best outcome of its best move
         self.reach = 0.25  # the share of the way, back from its end, that restarts cover
         self.density: tuple[Mixture, int] | None = None  # over its cells, and the visits when that was fitted
+        self.log_densities = np.zeros(0)  # of the cells under that mixture; NaN until needed
         self.has_success = False
         self.unplanned_steps = 0
 

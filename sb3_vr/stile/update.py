@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from torch import Tensor
 
+from sb3_vr.hosts.watch import alteration
 from sb3_vr.stile import ppo
 from sb3_vr.stile.buffer import TwoStreamBuffer
 from sb3_vr.svrg.rule import NonFiniteGradientError
@@ -28,6 +30,12 @@ def _may_fuse(optimizer: Any) -> bool:
         and all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in group["params"])
         for group in optimizer.param_groups
     )
+
+
+def _prefers_channels_last(policy: Any) -> bool:
+    """The CPU's convolutions are faster on that layout. A user's own code might ``view`` the images, and fail on it."""
+    is_nature_cnn = type(policy.features_extractor) is NatureCNN
+    return is_nature_cnn and policy.device.type == "cpu" and alteration(list(policy.modules())) is None
 
 
 @contextmanager
@@ -70,7 +78,10 @@ class PolicyUpdate:
         model = self.model
         figures: dict[str, list[Tensor]] = defaultdict(list)
         stopped, fuses = False, model.backend != "torch" and _may_fuse(model.policy.optimizer)
+        reorders = model.backend != "torch" and _prefers_channels_last(model.policy)
         for batch in streams.get(model.batch_size):
+            if reorders:
+                batch.observations = batch.observations.to(memory_format=torch.channels_last)
             loss, batch_figures = self._loss(batch, streams.nu, clip_range, clip_range_vf)
             for name, value in batch_figures.items():
                 figures[name].append(value.detach())

@@ -49,6 +49,7 @@ SET_UPS = [
             {"use_sde": True, "sde_sample_freq": 4, "policy_kwargs": {"squash_output": True}},
         ),
         (lambda: Noise(spaces.Discrete(4), spaces.MultiDiscrete([2, 3])), {}),
+        (lambda: Noise(IMAGE), {"policy": "CnnPolicy", "learning_rate": 1e-5}),
     ],
 )
 def test_nu_zero_is_stock_ppo(make_env, settings):
@@ -66,6 +67,16 @@ def test_the_numpy_path_equals_autograd(make_env, settings):
     assert [model.logger.name_to_value["backend/path"] for model in (fast, plain)] == ["numpy", "torch"]
     torch.testing.assert_close(fast.policy.state_dict(), plain.policy.state_dict())
     assert train_logs(fast) == pytest.approx(train_logs(plain), abs=1e-5, rel=1e-4)
+
+
+def test_a_users_own_code_gets_images_in_the_layout_that_ppo_gives():
+    def layouts(model):
+        seen = set()
+        model.policy.features_extractor.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].stride()))
+        model.learn(64)
+        return seen
+
+    assert layouts(stile(Noise(IMAGE), "CnnPolicy")) == layouts(PPO("CnnPolicy", Noise(IMAGE), **SMALL))
 
 
 def test_imitation_alone_learns_cartpole():
